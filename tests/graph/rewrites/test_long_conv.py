@@ -22,14 +22,18 @@ def test_numbers(rules, seed):
     rules.rewrites("long_conv", **conv(length, kernel, stride, pads, dilation, 2 * group, group, layout, seed))
 
 
-@pytest.mark.parametrize("case", [conv(20001, 10, 5), conv(9000, 3, pads=(1, 1)), conv(100, 4, 16)])
+@pytest.mark.parametrize("case", [conv(20001, 10, 5), conv(9000, 3, 2, (1, 1)), conv(9000, 40), conv(100, 4, 16)])
 def test_long_rows_and_strides(rules, case):
     rules.rewrites("long_conv", **case)
 
 
 @pytest.mark.parametrize(
     ("case", "reason"),
-    [(conv(100, 31, 7), "are short"), (conv(9000, 3, channels=16), "too many channels")],
+    [
+        (conv(100, 31, 7), "are short"),
+        (conv(9000, 3, 2, channels=16), "too many channels"),
+        (conv(80000, 10, 5), "too long to unfold"),
+    ],
 )
 def test_refusals(rules, case, reason):
     rules.declines("long_conv", reason=reason, **case)

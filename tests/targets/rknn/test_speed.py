@@ -35,6 +35,14 @@ def test_an_upsampling_stride_that_overflows_a_register(write_model, make_sample
     assert convert(write_model, make_samples, tmp_path, (1, 8, 20), middle, w=(8, 8, 20))[1] == ["long_upsampling"]
 
 
+@pytest.mark.parametrize(("length", "rules"), [(20000, ["long_conv"]), (50000, [])])
+def test_a_strided_filter_on_a_waveform_needs_no_repair(write_model, make_samples, tmp_path, length, rules):
+    model = write_model(f"(float[1,1,{length}] x) => (y) {{ y = Conv<strides=[5]>(x, w) }}", opset=19, w=(16, 1, 10))
+    done = npuport.convert(model, target="rk3588", samples=make_samples(2, x=(1, 1, length)), output=tmp_path / "out")
+    plan = done.plan.graphs["main"].buckets[0].plan
+    assert ([step.rule for step in plan.rewrites], plan.cpu, len(plan.repairs)) == (rules, (), len(rules))
+
+
 def test_a_pad_before_a_conv_needs_no_repair(write_model, make_samples, tmp_path):
     pads = np.array([0, 4, 0, 0, 0, 4, 1, 1])
     assert convert(write_model, make_samples, tmp_path, (1, 8, 16, 16), "z = Pad(a, k)", 16, k=pads) == (0, [])

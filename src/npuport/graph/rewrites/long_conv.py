@@ -9,12 +9,12 @@ import numpy as np
 import onnx_ir as ir
 
 from npuport.graph.builder import Builder
+from npuport.graph.rewrites.forms import LONGEST_SIDE, fixed
 from npuport.graph.rewrites.rule import Rule
 from npuport.graph.values import attribute, constant, is_constant, operand, shape
 
 _LONGEST_KERNEL = 31
 _LONGEST_STRIDE = 7
-_LONGEST_ROW = 8192
 # A block is made large enough to leave about this many taps.
 _TAPS = 8
 _MOST_WEIGHTS = 2**24
@@ -34,7 +34,7 @@ def _geometry(node: ir.Node, axis: int) -> tuple[int, int, int, int]:
     ones = [1] * (len(sizes) - 2)
     length, stride = sizes[2 + axis], attribute(node, "strides", ones)[axis]
     span = (kernel[2 + axis] - 1) * attribute(node, "dilations", ones)[axis] + 1
-    least = max(span / _TAPS, (length + span) / (_LONGEST_ROW - 2 * _TAPS))
+    least = max(span / _TAPS, (length + span) / (LONGEST_SIDE - 2 * _TAPS))
     return length, span, stride, stride * math.ceil(least / stride)
 
 
@@ -47,9 +47,13 @@ def _check(node: ir.Node) -> str | None:
         return "its padding is automatic"
     kernel = shape(node.inputs[1]) or ()
     length, span, stride, block = _geometry(node, axis)
-    if kernel[2 + axis] <= _LONGEST_KERNEL and stride <= _LONGEST_STRIDE and length <= _LONGEST_ROW:
-        return "its kernel, stride and length are short"
-    if length > _LONGEST_ROW and kernel[1] * attribute(node, "group", 1) > _TAPS:
+    if kernel[2 + axis] <= _LONGEST_KERNEL and stride <= _LONGEST_STRIDE:
+        if length <= LONGEST_SIDE:
+            return "its kernel, stride and length are short"
+        # Unfolding such a row overflows a register, even in pieces. The compiler tiles a short kernel by itself.
+        if fixed(node.outputs[0])[2 + axis] > LONGEST_SIDE:
+            return "its result is too long to unfold"
+    if length > LONGEST_SIDE and kernel[1] * attribute(node, "group", 1) > _TAPS:
         return "it has too many channels to fold cheaply"
     weights = kernel[0] * kernel[1] * block // stride * (span + 2 * block)
     return f"it would have over {_MOST_WEIGHTS:,} weights" if weights > _MOST_WEIGHTS else None
