@@ -61,6 +61,18 @@ def test_without_samples_the_evidence_is_called_weak(folder, npuport, toolkit):
     assert "synthetic samples, which is weak evidence" in npuport("convert model.onnx --target rk3588 -o out")[1]
 
 
+def test_the_summary_counts_the_ports_that_it_leaves_out(folder, npuport, write_model):
+    outputs = [f"y{number}" for number in range(15)]
+    body = "  ".join(f"{name} = Conv(x, w{name})" for name in outputs)
+    write_model(
+        f"(float[1,3,8,12] x) => ({', '.join(outputs)}) {{ {body} }}", **{f"w{y}": (2, 3, 1, 1) for y in outputs}
+    )
+    out = npuport(CONVERT.replace("rk3588", "ncnn"))[1]
+    assert "  y11  float32  1×2×8×12\n  and 3 more, which --json lists\n" in out
+    fields = json.loads(npuport("inspect out --json")[1])
+    assert [port["name"] for port in fields["graphs"]["main"]["outputs"]] == outputs
+
+
 def test_a_failure_exits_with_1_and_publishes_nothing(folder, npuport, toolkit):
     status, out, error = npuport(CONVERT + " --cpu first --json")
     assert (status, json.loads(out)["verdict"], (folder / "out").exists()) == (1, "fail", False)

@@ -14,7 +14,7 @@ from npuport.toolchain.releases import PACKAGE, board_runtime
 if TYPE_CHECKING:
     from npuport.porting.inspection import Inspection
 
-MOST_OUTPUTS = 12
+MOST_PORTS = 12
 WORST_LAYERS = 5
 
 
@@ -28,9 +28,11 @@ def shape_text(shape: OpenShape | None) -> str:
     return "any shape" if shape is None else "×".join("?" if size is None else str(size) for size in shape) or "scalar"
 
 
-def port_lines(title: str, ports: Iterable[Port]) -> Iterator[str]:
+def port_lines(title: str, ports: Sequence[Port], most: int | None = None) -> Iterator[str]:
     yield f"{title}:"
-    yield from (f"  {port.name}  {port.dtype}  {shape_text(port.shape)}" for port in ports)
+    yield from (f"  {port.name}  {port.dtype}  {shape_text(port.shape)}" for port in ports[:most])
+    if most is not None and len(ports) > most:
+        yield f"  and {len(ports) - most} more, which --json lists"
 
 
 def repair_lines(title: str, repairs: Iterable[Repair]) -> Iterator[str]:
@@ -69,9 +71,9 @@ def metric_text(metric: Metric) -> str:
 
 def _comparison_lines(comparison: Comparison, prefix: str) -> Iterator[str]:
     outputs = comparison.outputs
-    if len(outputs) > MOST_OUTPUTS:
-        yield f"  The worst {MOST_OUTPUTS} of {len(outputs)} outputs:"
-        outputs = tuple(sorted(outputs, key=lambda output: (not output.problems, -output.severity))[:MOST_OUTPUTS])
+    if len(outputs) > MOST_PORTS:
+        yield f"  The worst {MOST_PORTS} of {len(outputs)} outputs:"
+        outputs = tuple(sorted(outputs, key=lambda output: (not output.problems, -output.severity))[:MOST_PORTS])
     for output in outputs:
         figures = [f"cosine {output.cosine:.6f}, NRMSE {output.nrmse:.4f}"] if output.cosine is not None else []
         figures += [f"{output.equal:.3%} equal"] if output.equal is not None else []
@@ -85,8 +87,8 @@ def bundle_lines(manifest: Manifest, parity: Parity, plan: PlanFile) -> Iterator
     for name, graph in manifest.graphs.items():
         if len(manifest.graphs) > 1:
             yield f"Graph {name}"
-        yield from port_lines("Inputs", graph.inputs)
-        yield from port_lines("Outputs", graph.outputs)
+        yield from port_lines("Inputs", graph.inputs, MOST_PORTS)
+        yield from port_lines("Outputs", graph.outputs, MOST_PORTS)
         yield from (f"Built in: {key} = {value}" for key, value in graph.constants.items())
         yield from (f"Carried state: {output} feeds {key}" for key, output in graph.state.items())
         planned = plan.graphs[name].buckets
