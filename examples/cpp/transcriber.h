@@ -22,6 +22,7 @@ class Transcriber {
       any_length_ |= size.is_null();
     }
     size_ = stream_ ? windows_.back() : windows_.front();
+    least_ = std::min<int64_t>(std::lrint(least_seconds * front_end_.frame_rate()), size_);
     const double per_second = front_end_.frame_rate() / stride_;
     context_ = std::min<int64_t>(std::lrint(context_seconds * per_second), size_ / stride_ / 4);
     join_ = std::min<int64_t>(std::lrint(join_seconds * per_second), context_);
@@ -86,8 +87,7 @@ class Transcriber {
   Frames window(int64_t end) const {
     const auto output_frames = [&](int64_t frames) { return (std::max<int64_t>(frames, 0) + stride_ - 1) / stride_; };
     const int64_t start = std::max(output_frames(end - size_) * stride_, first_);
-    const int64_t least = std::min<int64_t>(std::lrint(least_seconds * front_end_.frame_rate()), size_);
-    const int64_t length = std::max(end - start, any_length_ ? least : size_);
+    const int64_t length = std::max(end - start, any_length_ ? least_ : size_);
     const Frames frames = read(model_.run(feed(start, end, length)));
     const int64_t to = std::max<int64_t>(frames.size() - output_frames(length - end + start), 0);
     return {frames.begin() + std::clamp<int64_t>(settled_ - start / stride_, 0, to), frames.begin() + to};
@@ -143,9 +143,12 @@ class Transcriber {
     npuport::Shape shape(settings_["rank"].integer(), 1);
     shape.at(width_axis) = width, shape.at(time_axis) = length;
     npuport::Tensors inputs = {{settings_["input"].text(), {std::move(values), shape}}};
+    const int64_t told = settings_["hides_filling"].boolean() ? std::min(std::max(count, least_), length) : length;
+    std::vector<int64_t> mask(length);
+    std::fill_n(mask.begin(), told, 1);
     for (const auto& [name, kind] : settings_["companions"].fields()) {
-      inputs[name] = kind.text() == "length" ? npuport::Tensor(std::vector<int64_t>{length}, {1})
-                                             : npuport::Tensor(std::vector<int64_t>(length, 1), {1, length});
+      inputs[name] = kind.text() == "length" ? npuport::Tensor(std::vector<int64_t>{told}, {1})
+                                             : npuport::Tensor(mask, {1, length});
     }
     return inputs;
   }
@@ -180,8 +183,9 @@ class Transcriber {
   int64_t blank_, stride_;
   std::vector<int64_t> windows_;
   bool any_length_ = false;
-  // In input frames: a window's size, how often one is due, and where the next ends. `held_` spans first_ to total_.
-  int64_t size_, hop_, due_, first_ = 0, total_ = 0;
+  // In input frames: a window's full and least size, how often one is due, and where the next ends.
+  // `held_` spans first_ to total_.
+  int64_t size_, least_, hop_, due_, first_ = 0, total_ = 0;
   // In output frames.
   int64_t context_, join_, settled_ = 0;
   Floats held_;

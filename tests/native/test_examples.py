@@ -61,7 +61,9 @@ def test_ctc_with_state(examples, tones):
     ],
 )
 def test_ctc_in_windows(examples, write_model, clips, tmp_path, front_end, width, stride):  # noqa: F811
-    text = f"(float[b,{width},t] x, int64[b] length) => (float[b,5,u] y) {{y = Conv<strides=[{stride}]>(x, w)}}"
+    # Which token wins depends on the length that the model is told.
+    body = f"n = Cast<to=1>(length)  s = Sin(n)  z = Mul(x, s)  y = Conv<strides=[{stride}]>(z, w)"
+    text = f"(float[b,{width},t] x, int64[b] length) => (float[b,5,u] y) {{ {body} }}"
     (tmp_path / "tokens.txt").write_text("a\nb\nc\n|\n<blank>\n")
     options = {"task": "ctc", "tokens": tmp_path / "tokens.txt", "front_end": front_end, "lengths": [1.4]}
     request = Request(write_model(text, w=(5, width, stride)), clips, **options)

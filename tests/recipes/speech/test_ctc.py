@@ -17,6 +17,8 @@ from npuport.sources import Port, Request
 from npuport.sources.samples import find
 from npuport.tasks import sound
 from npuport.tasks.speech import FrontEnd, transcribe
+from npuport.tasks.speech.ctc import windowed
+from npuport.tasks.speech.ctc_settings import CtcSettings
 from tests.doubles.blueprints import publish_on_cpu
 
 
@@ -31,8 +33,8 @@ def test_the_example_streams_its_text(tmp_path, capsys):
     assert [metric["value"] for metric in parity["task"]["metrics"]] == [0, 0]
 
 
-def test_wav2vec2_from_a_folder(tmp_path, clips):
-    folder, vocabulary = tmp_path / "model", ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABCDEFGHIJK"]
+def saved_wav2vec2(folder, **options):
+    vocabulary = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABCDEFGHIJK"]
     folder.mkdir()
     (folder / "vocab.json").write_text(json.dumps({token: number for number, token in enumerate(vocabulary)}))
     tokenizer, extractor = (
@@ -42,10 +44,15 @@ def test_wav2vec2_from_a_folder(tmp_path, clips):
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     stem = {"conv_dim": (8, 8), "conv_kernel": (20, 32), "conv_stride": (10, 16), "num_conv_pos_embeddings": 4}
     torch.manual_seed(0)
-    module = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(vocab_size=16, **sizes, **stem)).eval()
+    module = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(vocab_size=16, **sizes, **stem, **options)).eval()
     module.lm_head.bias.data[1:4] = -9
     for part in (module, tokenizer, extractor):
         part.save_pretrained(folder)
+    return module, tokenizer, extractor
+
+
+def test_wav2vec2_from_a_folder(tmp_path, clips):
+    module, tokenizer, extractor = saved_wav2vec2(folder := tmp_path / "model")
     blueprint = recipes.draw(Request(folder, clips, lengths=[0.5, 1.5]), "rk3588", "fp16", tmp_path)
     assert blueprint.task.settings["stride"] == 160
     assert blueprint.task.settings["windows"] == [8000, 24000]
@@ -56,6 +63,39 @@ def test_wav2vec2_from_a_folder(tmp_path, clips):
             assert transcribe(model, clip).text == expected != ""
     arrays = Request(folder, [{"input_values": np.zeros((1, 8000), np.float32)}])
     assert recipes.speech.draw(arrays, "rk3588", "fp16", tmp_path) is None
+
+
+@pytest.mark.parametrize(("target", "inputs"), [("rk3588", 2), ("ncnn", 1)])
+def test_a_clip_shorter_than_the_window_gets_the_scores_that_it_has_alone(tmp_path, clips, toolkit, target, inputs):
+    options = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "initializer_range": 0.3}
+    module, _, extractor = saved_wav2vec2(tmp_path / "model", **options)
+    done = npuport.convert(tmp_path / "model", target=target, samples=clips, lengths=[0.6, 1], output=tmp_path / "out")
+    assert len(done.manifest.graphs["main"].inputs) == inputs
+    wave, settings = sound.read(clips / "0.wav", 16000)[:11000], CtcSettings(**done.manifest.task.settings)
+    expected = module(**extractor(wave, sampling_rate=16000, return_tensors="pt")).logits[0].log_softmax(1).detach()
+    with npuport.load(done.path) as model:
+        ((scores, _),) = windowed(model.run, settings, [wave[:, None]], None, any_length=target == "ncnn")
+    assert len(expected) - len(scores) in (0, 1)
+    np.testing.assert_allclose(scores, expected[: len(scores)], atol=0.08)
+
+
+@pytest.mark.parametrize(
+    ("body", "told"),
+    [
+        ("y = Conv(x, w)", {50, 67, 100}),
+        ("c = Conv(x, w)  y = Slice(c, zero, length, two)", {100}),
+        ("c = Conv(x, w)  s = Concat<axis=0>(head, length)  y = Reshape(c, s)", {100}),
+    ],
+)
+def test_the_true_length_goes_only_to_a_model_that_still_scores_the_window(write_model, clips, tmp_path, body, told):
+    numbers = {"zero": np.array([0]), "two": np.array([2]), "head": np.array([1, 3])}
+    model = write_model(f"(float[1,20,t] x, int64[1] length) => (y) {{ {body} }}", w=(3, 20, 1), **numbers)
+    (tmp_path / "tokens.txt").write_text("<blank>\na\nb\n")
+    options = {"task": "ctc", "tokens": tmp_path / "tokens.txt", "front_end": "logmel:bins=20", "lengths": [1]}
+    blueprint = recipes.draw(Request(model, clips, **options), "rk3588", "fp16", tmp_path)
+    settings = CtcSettings(**blueprint.task.settings)
+    assert {settings.feed(np.ones((count, 20)), 100)["length"].item() for count in (1, 67, 100)} == told
+    assert told <= {sample["length"].item() for sample in blueprint.graphs["main"].source.samples}
 
 
 def test_an_onnx_model_with_channels_first_and_a_length(write_model, clips, tmp_path):

@@ -39,4 +39,4 @@ def draw(request: Request, target: str, precision: Precision, scratch: Path) -> 
         return WhisperRecipe(request, published, found, precision, scratch).blueprint()
     from npuport.recipes.speech.ctc import draw_ctc
 
-    return draw_ctc(request, published, found, scratch)
+    return draw_ctc(request, published, found, target, scratch)

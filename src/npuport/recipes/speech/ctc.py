@@ -12,7 +12,7 @@ import numpy as np
 
 from npuport.arrays import Array, Runner, Tensors
 from npuport.bundle.task import TaskSpec
-from npuport.errors import InputError
+from npuport.errors import InputError, NpuportError
 from npuport.parity.record import TaskParity
 from npuport.parity.transcripts import Trial, difference, error_rate, exhibits
 from npuport.porting.blueprint import MAIN, Blueprint, GraphSource
@@ -26,6 +26,7 @@ from npuport.sources import Request, Source, loading, samples
 from npuport.sources.hub_config import Defaults
 from npuport.sources.samples import Found
 from npuport.sources.torch_module import TorchModel
+from npuport.targets import support_of
 from npuport.tasks.speech import Transcript, transcribe
 from npuport.tasks.speech.ctc import Scores, segments, stepped, windowed
 from npuport.tasks.speech.ctc_settings import CtcSettings, Feeding
@@ -45,7 +46,7 @@ class _Acoustic:
     blank: int
 
 
-def _open(request: Request, published: Pretrained | None, scratch: Path) -> _Acoustic:
+def _open(request: Request, published: Pretrained | None, filled: bool, scratch: Path) -> _Acoustic:
     front_end = FrontEnd.parse(request.front_end or "waveform")
     tokens = read_tokens(request.tokens) if request.tokens else []
     if not (published and published.is_ctc):
@@ -65,14 +66,19 @@ def _open(request: Request, published: Pretrained | None, scratch: Path) -> _Aco
         tokens = [token or "<unk>" for token in tokenizer.convert_ids_to_tokens(range(module.config.vocab_size))]
         tokens = [token.lower() for token in tokens] if getattr(tokenizer, "do_lower_case", False) else tokens
         space = getattr(tokenizer, "word_delimiter_token", None)
-    names, blank = (module.main_input_name,), module.config.pad_token_id
+    # Without its mask the model attends to the filling of a window, which changes about one character in a hundred.
+    names = (module.main_input_name, *(["attention_mask"] if filled else []))
+    blank = module.config.pad_token_id
     model = TorchModel(module, lambda module, inputs: {"logits": module(**inputs).logits}, names, names)
     return _Acoustic(published.name, model, front_end, labels_of(tokens, blank, space), blank)
 
 
-def draw_ctc(request: Request, published: Pretrained | None, found: Found | None, scratch: Path) -> Blueprint:
-    acoustic = _open(request, published, scratch)
-    front_end, arrays = acoustic.front_end, found if found and found.kind == "arrays" else None
+def draw_ctc(
+    request: Request, published: Pretrained | None, found: Found | None, target: str, scratch: Path
+) -> Blueprint:
+    arrays = found if found and found.kind == "arrays" else None
+    acoustic = _open(request, published, not (arrays or support_of(target).has_open_axes), scratch)
+    front_end = acoustic.front_end
     if arrays and isinstance(acoustic.model, TorchModel):
         first = arrays.arrays(next(iter(arrays.items)))
         given = {name: np.shape(first[name]) for name in acoustic.model.arguments[1:] if name in first}
@@ -108,9 +114,16 @@ def draw_ctc(request: Request, published: Pretrained | None, found: Found | None
     with _Original(source) as original:
         frames = front_end.features(recordings[0].wave)
         settings, state = _observed(original, acoustic, feeding, frames, windows, zeros, bool(fixed))
-        if state and not arrays:
-            steps = {name: feed.copy for name, feed in _steps(original, settings, recordings, zeros, state)}
-            source = replace(source, samples=samples.collect(steps, source.inputs, source.constants, {}, scratch))
+        if not (state or arrays) and _can_hide_filling(original, settings, frames):
+            settings = settings.model_copy(update={"hides_filling": True})
+        if (state or settings.hides_filling) and not arrays:
+            feeds = (
+                _steps(original, settings, recordings, zeros, state)
+                if state
+                else _pieces(settings, recordings, windows)
+            )
+            readers = {name: feed.copy for name, feed in feeds}
+            source = replace(source, samples=samples.collect(readers, source.inputs, source.constants, {}, scratch))
     source = replace(source, synthetic=found is None)
     assets = {}
     if front_end.kind != "waveform":
@@ -167,6 +180,19 @@ def _observed(
     return CtcSettings.model_validate({**dict(feeding), **found, "blank": acoustic.blank, "windows": windows}), state
 
 
+def _can_hide_filling(original: _Original, settings: CtcSettings, frames: Array) -> bool:
+    """Whether the model can be told how much of a window is sound, and still scores the whole window."""
+    size = settings.windows[-1]
+    if not settings.companions or size <= settings.least:
+        return False
+    feedings = settings, settings.model_copy(update={"hides_filling": True})
+    try:
+        whole, part = (original.run(each.feed(frames[: size // 2], size))[settings.output] for each in feedings)
+    except NpuportError:
+        return False
+    return whole.shape == part.shape and bool((part < np.inf).all())
+
+
 def _pieces(feeding: Feeding, recordings: Sequence[Recording], windows: Sequence[int]) -> Iterator[tuple[str, Tensors]]:
     count = math.ceil(SAMPLES / len(windows))
     chosen = itertools.cycle(spread(recordings, count * len(windows)))
@@ -174,7 +200,9 @@ def _pieces(feeding: Feeding, recordings: Sequence[Recording], windows: Sequence
         recording = next(chosen)
         frames = feeding.front_end.features(recording.wave)
         start = max(len(frames) - length, 0) * number // count
-        yield f"{recording.name}, {length} frames, {number}", feeding.feed(frames[start : start + length], length)
+        sound = math.ceil(length * (number + 1) / count) if feeding.hides_filling else length
+        piece = frames.take(range(start, start + sound), axis=0, mode="wrap")
+        yield f"{recording.name}, {length} frames, {number}", feeding.feed(piece, length)
 
 
 def _steps(

@@ -15,8 +15,6 @@ from npuport.tasks.speech.transcript import Model, Options, Segment, Word, read_
 
 # In seconds: the context that a frame needs on each side, and how far a join may move to fall between two tokens.
 CONTEXT, LIVE_CONTEXT, JOIN = 2.0, 1.0, 0.3
-# Less sound than this may not fill a model's convolutions.
-LEAST_SECONDS = 0.5
 # In seconds: the pause that ends a segment, and the length at which any gap does.
 PAUSE, LONGEST_SEGMENT = 0.6, 15.0
 
@@ -75,7 +73,7 @@ def windowed(
 
     def heard(end: int, size: int) -> Array:
         start = max(math.ceil((end - size) / stride) * stride, first)
-        least = min(round(LEAST_SECONDS * settings.front_end.frame_rate), size)
+        least = min(settings.least, size)
         length = max(end - start, least if any_length else next(n for n in settings.windows if n >= end - start))
         scores = settings.scores(run(settings.feed(held[0][start - first : end - first], length)))
         return scores[settled - start // stride : max(len(scores) - math.ceil((length - end + start) / stride), 0)]

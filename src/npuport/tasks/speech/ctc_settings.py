@@ -9,6 +9,9 @@ from npuport.arrays import Array, Tensors
 from npuport.errors import PortError
 from npuport.tasks.speech.front_end import FrontEnd
 
+# Less sound than this may not fill a model's convolutions.
+LEAST_SECONDS = 0.5
+
 
 class Feeding(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -21,6 +24,12 @@ class Feeding(BaseModel):
     """None for a waveform."""
     companions: dict[str, Literal["length", "mask"]] = {}
     """Further inputs: the number of frames, or a 1 for each."""
+    hides_filling: bool = False
+    """The companions count the sound alone, and not what was added to fill the window."""
+
+    @property
+    def least(self) -> int:
+        return round(LEAST_SECONDS * self.front_end.frame_rate)
 
     def shapes(self, length: int) -> dict[str, tuple[int, ...]]:
         sizes = {self.width_axis: self.front_end.width, self.time_axis: length}
@@ -30,10 +39,14 @@ class Feeding(BaseModel):
     def feed(self, frames: Array, length: int) -> Tensors:
         """The graph's inputs for (frames, width), filled up to `length`."""
         frames, shapes = self.front_end.normalized(frames), self.shapes(length)
+        told = min(max(len(frames), self.least), length) if self.hides_filling else length
         # Silence would shift the statistics of a model that normalises over time. The sound itself does not.
         frames = np.pad(frames, ((0, length - len(frames)), (0, 0)), "wrap")
         ordered = frames if self.width_axis is None or self.time_axis < self.width_axis else frames.T
-        further = {n: np.full(shapes[n], length if kind == "length" else 1) for n, kind in self.companions.items()}
+        further = {
+            name: np.array([told if kind == "length" else np.arange(length) < told], np.int64)
+            for name, kind in self.companions.items()
+        }
         return {self.input: np.ascontiguousarray(ordered).reshape(shapes[self.input]), **further}
 
 
