@@ -17,7 +17,14 @@ class NcnnSupport:
     has_float32 = True
     has_open_axes = True
     int8 = Scheme(takes, stored=False, rules=("single_step",))
-    needed_rules: Sequence[str] = ("einsum", "constant_indices", "fourier", "pixel_shuffle", "unusual_resize")
+    needed_rules: Sequence[str] = (
+        "einsum",
+        "masked_assignment",
+        "constant_indices",
+        "fourier",
+        "pixel_shuffle",
+        "unusual_resize",
+    )
     speed_rules: Sequence[str] = ()
 
     def refusal(self, node: ir.Node) -> str | None:

@@ -15,6 +15,7 @@ from npuport.targets.rknn.speed import SPEED_RULES, slow
 # take what it writes.
 NEEDED_RULES: tuple[str, ...] = (
     "einsum",
+    "masked_assignment",
     "nan_guard",
     "finite_mask",
     "constant_indices",
