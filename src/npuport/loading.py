@@ -13,7 +13,7 @@ from npuport.runtime import board
 from npuport.runtime.chips import CHIPS
 from npuport.runtime.kernel import PLATFORM, Library, OperatorEngine
 from npuport.runtime.model import Model
-from npuport.runtime.ncnn import NcnnEngine, NcnnOptions, has_gpu
+from npuport.runtime.ncnn import NcnnEngine, NcnnOptions, OpenNcnn, has_gpu
 from npuport.runtime.trust import check_trust
 
 MOST_THREADS = 1024
@@ -47,6 +47,7 @@ def open_bundle(
     light_mode: bool = True,
     vulkan: bool = False,
     trust_code: bool = False,
+    ncnn_engine: OpenNcnn = NcnnEngine,
 ) -> Model:
     bundle, manifest = opened.folder, opened.manifest
     check_options(bundle, manifest.target, core_mask, threads, vulkan)
@@ -59,7 +60,7 @@ def open_bundle(
     if on_npu and chip is None:
         _check_sources(opened, on_npu)
         log.warning("This is not a Rockchip board: NPU stages are rebuilt and run on the vendor's simulator.")
-    opener = partial(_open_stage, opened, chip, NcnnOptions(threads, light_mode, vulkan and has_gpu()))
+    opener = partial(_open_stage, opened, chip, ncnn_engine, NcnnOptions(threads, light_mode, vulkan and has_gpu()))
     cores = CHIPS[manifest.target].cores if chip else 1
     spread = core_mask == 0 and cores > 1
     per_core = [partial(opener, 1 << core) for core in range(cores)] if spread else []
@@ -109,7 +110,9 @@ def _check_sources(bundle: Bundle, stages: Sequence[Stage]) -> None:
         bundle.file(stage.source)
 
 
-def _open_stage(bundle: Bundle, chip: str | None, options: NcnnOptions, core_mask: int, stage: Stage) -> Runner:
+def _open_stage(
+    bundle: Bundle, chip: str | None, ncnn_engine: OpenNcnn, options: NcnnOptions, core_mask: int, stage: Stage
+) -> Runner:
     libraries = bundle.libraries(stage, PLATFORM)
     if stage.device == "cpu" and libraries:
         return OperatorEngine(stage.model_dump(), libraries, stage.weights and bundle.file(stage.weights))
@@ -119,7 +122,7 @@ def _open_stage(bundle: Bundle, chip: str | None, options: NcnnOptions, core_mas
         optimise = bool(stage.options.get("optimise", True))
         return CpuEngine(bundle.file(stage.file), threads=options.threads, optimise=optimise)
     if stage.device == "ncnn":
-        return NcnnEngine(stage, bundle.file(stage.file), bundle.file(str(stage.weights)), options, libraries)
+        return ncnn_engine(stage, bundle.file(stage.file), bundle.file(str(stage.weights)), options, libraries)
     if chip:
         return board.open_stage(bundle, stage, chip, core_mask)
     from npuport.targets.rknn.simulator import open_stage

@@ -69,6 +69,8 @@ class Figures(Record):
     macs: int = 0
     accelerated_share: float = 0.0
     int8_share: float = 0.0
+    fp16_arithmetic_share: float = 0.0
+    """Of ncnn stages: the part of the work whose sums are in fp16 on an ARM CPU."""
     estimate: Estimate | None = None
 
 
