@@ -8,6 +8,8 @@ class Chip:
     cores: int = 1
     fp16: bool = True
     shares_files_with: str | None = None
+    mini_runtime: bool = False
+    """Whether it runs 32-bit uClibc and librknnmrt: the C API only, zero-copy only, and no ONNX Runtime."""
 
 
 CHIPS = {
@@ -17,6 +19,8 @@ CHIPS = {
     "rk3566": Chip(shares_files_with="rk3568"),
     "rk3562": Chip(),
     "rv1126b": Chip(),
-    "rv1106": Chip(fp16=False),
-    "rv1103": Chip(fp16=False),
+    "rv1106b": Chip(fp16=False, mini_runtime=True),
+    "rv1103b": Chip(fp16=False, mini_runtime=True),
+    "rv1106": Chip(fp16=False, mini_runtime=True),
+    "rv1103": Chip(fp16=False, mini_runtime=True),
 }

@@ -35,7 +35,7 @@ def check_operators(name: str, given: bool, device: str) -> None:
         raise InputError("--op-device says where the operators of --op run, and there are none.")
     if device == "gpu" and name == NCNN:
         raise InputError("On ncnn a custom operator runs on the CPU. Leave out --op-device.")
-    if given and name in CHIPS and not CHIPS[name].fp16:
+    if given and name in CHIPS and CHIPS[name].mini_runtime:
         raise InputError(f"The runtime of {name} has no custom operators.")
 
 
