@@ -35,7 +35,7 @@ def test_clearing_removes_only_what_is_ours(cli, tmp_path):  # noqa: F811
         return fields["builds"], fields["limit"], fields["toolkits"]
 
     keep(1)
-    for file in (mine := tmp_path / "builds/mine/notes", store.home("2.3.2") / "env-0/python"):
+    for file in (mine := tmp_path / "builds/mine/notes", store.toolkit("2.3.2").home / "env-0/python"):
         file.parent.mkdir(parents=True)
         file.write_text("12345")
     assert sizes() == (1000, 3500, {"2.3.2": 5})

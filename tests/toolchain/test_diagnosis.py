@@ -33,7 +33,7 @@ def test_doctor_gives_a_fix_for_all_that_is_missing_and_installs_nothing(tmp_pat
 
 
 def test_extras_come_from_the_packages_metadata(monkeypatch):
-    monkeypatch.setattr(store, "ready", lambda version: "python")
+    monkeypatch.setattr(store.Environment, "ready", lambda environment: "python")
     monkeypatch.setattr(metadata, "metadata", lambda name: email.message_from_string(PROJECT))
     found = checks()
     assert found["extra has"].ok
@@ -42,7 +42,7 @@ def test_extras_come_from_the_packages_metadata(monkeypatch):
 
 
 def test_a_board_is_checked_for_rknnlite(monkeypatch):
-    monkeypatch.setattr(store, "ready", lambda version: "python")
+    monkeypatch.setattr(store.Environment, "ready", lambda environment: "python")
     assert "RKNNLite" not in checks()
     found = checks("rk3588")
     assert found["chip"].detail == "rk3588"
@@ -50,7 +50,7 @@ def test_a_board_is_checked_for_rknnlite(monkeypatch):
 
 
 def test_a_bad_interpreter_and_cache_are_reported_not_raised(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "ready", lambda version: "python")
+    monkeypatch.setattr(store.Environment, "ready", lambda environment: "python")
     monkeypatch.setenv("NPUPORT_TOOLKIT_PYTHON", str(tmp_path / "absent"))
     (tmp_path / "cache").touch()
     found = checks()

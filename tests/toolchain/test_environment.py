@@ -58,4 +58,4 @@ def test_a_failing_pip_is_quoted_and_leaves_nothing(wheel):
     wheel("torch", "2.1+cpu", {"torch.py": ""})
     with pytest.raises(MissingError, match=r"(?s)could not install rknn-toolkit2 2\.5\.0.*No matching.*pip config"):
         ensure()
-    assert {path.name for path in store.home("2.5.0").iterdir()} <= {"lock"}
+    assert {path.name for path in store.toolkit("2.5.0").home.iterdir()} <= {"lock"}

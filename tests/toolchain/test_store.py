@@ -68,7 +68,7 @@ def wait_for(condition):
 
 
 def attempts():
-    return list(store.home("2.5.0").glob("env-*"))
+    return list(store.toolkit("2.5.0").home.glob("env-*"))
 
 
 def pip_is_writing():
@@ -80,9 +80,9 @@ def test_concurrent_set_ups_build_once(tmp_path, start):
     wait_for(pip_is_writing)
     second = start()
     assert "waiting" in second.stderr.readline()
-    assert store.ready("2.5.0") is None
+    assert store.toolkit("2.5.0").ready() is None
     (tmp_path / "go").touch()
-    assert first.stdout.read() == second.stdout.read() == f"{store.ready('2.5.0')}\n"
+    assert first.stdout.read() == second.stdout.read() == f"{store.toolkit('2.5.0').ready()}\n"
     assert len((tmp_path / "started").read_text().split()) == 1
 
 
@@ -91,11 +91,11 @@ def test_a_pip_orphaned_by_kill_9_cannot_reach_the_next_try(start, base):
     wait_for(pip_is_writing)
     killed.kill()
     killed.wait()
-    assert store.ready("2.5.0") is None
-    python = store.provide("2.5.0")
+    assert store.toolkit("2.5.0").ready() is None
+    python = store.toolkit("2.5.0").provide()
     wait_for(pip_is_writing)
     assert list(python.parent.iterdir()) == [python]
-    assert store.ready("2.5.0") == python
+    assert store.toolkit("2.5.0").ready() == python
 
 
 def test_ctrl_c_ends_pip_and_removes_the_attempt(tmp_path, start):
@@ -112,16 +112,16 @@ def test_ctrl_c_ends_pip_and_removes_the_attempt(tmp_path, start):
 
 @pytest.mark.parametrize("damage", ["base gone", "marker cut", "marker foreign", "pins changed"])
 def test_a_damaged_or_outdated_environment_is_replaced(base, monkeypatch, damage):
-    old = store.provide("2.5.0")
-    assert store.provide("2.5.0") == old
-    marker = store.home("2.5.0") / "ready.json"
+    old = store.toolkit("2.5.0").provide()
+    assert store.toolkit("2.5.0").provide() == old
+    marker = store.toolkit("2.5.0").home / "ready.json"
     if damage == "base gone":
         base.unlink()
     elif damage == "pins changed":
         monkeypatch.setitem(releases.REQUIREMENTS, "2.5.0", ("numpy==3",))
     else:
         marker.write_text(marker.read_text()[:-1] if damage == "marker cut" else "[]")
-    new = store.provide("2.5.0")
+    new = store.toolkit("2.5.0").provide()
     assert new != old
     assert attempts() == [new.parent]
 
@@ -129,4 +129,4 @@ def test_a_damaged_or_outdated_environment_is_replaced(base, monkeypatch, damage
 def test_an_unusable_cache_folder_names_the_variable(tmp_path):
     (tmp_path / "cache").touch()
     with pytest.raises(MissingError, match="NPUPORT_CACHE"):
-        store.provide("2.5.0")
+        store.toolkit("2.5.0").provide()

@@ -1,10 +1,26 @@
 """npuport setup"""
 
+from typing import Annotated
+
+from typer import Option
+
 from npuport.cli import options
+from npuport.errors import InputError
 
 
-def command(toolkit: options.Toolkit = None, toolkit_python: options.ToolkitPython = None) -> None:
+def command(
+    toolkit: options.Toolkit = None,
+    toolkit_python: options.ToolkitPython = None,
+    arm: Annotated[bool, Option("--arm", help="Install qemu and ncnn's ARM kernels instead.")] = False,
+) -> None:
     """Install Rockchip's compiler in a private environment."""
+    if arm:
+        from npuport.toolchain.arm import arm_python
+
+        if toolkit or toolkit_python:
+            raise InputError("--arm installs no toolkit. Leave out --toolkit and --toolkit-python.")
+        print(f"ncnn's ARM kernels are ready in {arm_python()}")
+        return
     from npuport.toolchain import ensure
     from npuport.toolchain.releases import PACKAGE, board_runtime
 

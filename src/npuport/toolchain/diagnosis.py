@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 
 from npuport.cache import cache_folder
 from npuport.errors import NpuportError
-from npuport.toolchain import interpreters, store
+from npuport.toolchain import arm, interpreters, store
 from npuport.toolchain.releases import DEFAULT_VERSION, PACKAGE, VERSIONS, board_runtime
 from npuport.toolchain.selection import PYTHON_VARIABLE, check_platform, users_toolchain
 
@@ -37,6 +37,8 @@ def diagnose(chip: str | None) -> list[Check]:
     if system.ok:
         checks += _toolkits()
     checks += _extras()
+    if version := _installed("ncnn"):
+        checks.append(_arm_kernels(version))
     if chip:
         checks += _board(chip)
     return checks
@@ -70,7 +72,7 @@ def _toolkits() -> Iterator[Check]:
             yield Check(PYTHON_VARIABLE, True, f"{PACKAGE} {own.version} in {own.python}; used in place of those below")
         except NpuportError as error:
             yield _refused(PYTHON_VARIABLE, error)
-    ready = {version: store.ready(version) for version in VERSIONS}
+    ready = {version: store.toolkit(version).ready() for version in VERSIONS}
     for version, python in ready.items():
         name = f"toolkit {version}"
         if python:
@@ -80,6 +82,15 @@ def _toolkits() -> Iterator[Check]:
             yield Check(name, False, f"not set up ({need})", f"npuport setup --toolkit {version}")
     if not all(ready.values()):
         yield _base_python()
+
+
+def _arm_kernels(version: str) -> Check:
+    name = "ARM kernels of ncnn"
+    if arm.is_native():
+        return Check(name, True, "on this CPU")
+    if python := arm.environment(version).ready():
+        return Check(name, True, f"under qemu, in {python}")
+    return Check(name, False, "not set up (only for fp16 arithmetic and `verify --arm`)", arm.SETUP)
 
 
 def _base_python() -> Check:

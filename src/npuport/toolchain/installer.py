@@ -26,9 +26,17 @@ class Pip:
         listed = re.search(r"^Available versions: (.+)$", output, re.MULTILINE)
         return listed[1].split(", ") if listed else []
 
-    def install(self, what: str, *arguments: str) -> None:
+    def install(self, what: str, *arguments: str, target: Path | None = None) -> None:
+        """Install into the environment, or into the plain folder `target`."""
         # pip ignores an empty variable, so only the command line can undo a configured destination.
-        destination = ("--target", "", "--root", "/", "--prefix", str(self.environment))
+        destination = (
+            "--target",
+            str(target or ""),
+            "--root",
+            "/",
+            "--prefix",
+            "" if target else str(self.environment),
+        )
         try:
             self._run("install", *destination, "--no-compile", "--prefer-binary", *arguments)
         except ProgramError as error:

@@ -46,13 +46,13 @@ def ensure(version: str | None = None, python: Path | None = None) -> Toolchain:
             "  For another, install it yourself and name its interpreter with --toolkit-python."
         )
     check_platform()
-    return Toolchain(store.provide(version), version)
+    return Toolchain(store.toolkit(version).provide(), version)
 
 
 def is_ready(version: str | None = None, python: Path | None = None) -> bool:
     """Whether `ensure` would answer, or refuse, without installing anything."""
     version = version or DEFAULT_VERSION
-    return bool(python or os.environ.get(PYTHON_VARIABLE) or version not in VERSIONS or store.ready(version))
+    return bool(python or os.environ.get(PYTHON_VARIABLE) or version not in VERSIONS or store.toolkit(version).ready())
 
 
 def check_platform() -> None:

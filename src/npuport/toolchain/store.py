@@ -8,6 +8,8 @@ import json
 import logging
 import shutil
 import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from npuport.cache import cache_folder
@@ -20,86 +22,94 @@ _MARKER = "ready.json"
 _ATTEMPT = "env-"
 
 
-def home(version: str) -> Path:
-    return cache_folder() / "toolkits" / version
+@dataclass(frozen=True)
+class Environment:
+    title: str
+    home: Path
+    requirements: Sequence[str]
+    build: Callable[[Path], Path]
+    """Fills an empty folder, and returns the interpreter in it."""
 
+    def ready(self) -> Path | None:
+        """The interpreter, unless the environment is unfinished, has other pins, or has lost its base Python."""
+        try:
+            marker = json.loads((self.home / _MARKER).read_bytes())
+            python = self.home / str(marker["python"])
+            return python if marker == self._describe(python) else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
 
-def ready(version: str) -> Path | None:
-    """The environment's interpreter, unless it is unfinished, has other pins, or has lost its base Python."""
-    try:
-        marker = json.loads((home(version) / _MARKER).read_bytes())
-        python = home(version) / str(marker["python"])
-        return python if marker == _describe(version, python) else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+    def provide(self) -> Path:
+        """The interpreter, built now if need be."""
+        if python := self.ready():
+            return python
 
+        from filelock import FileLock, Timeout
 
-def provide(version: str) -> Path:
-    """The interpreter of this release's environment, built now if need be."""
-    if python := ready(version):
+        try:
+            self.home.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.home / "lock")
+            try:
+                held = lock.acquire(blocking=False)
+            except Timeout:
+                log.warning("Another npuport is setting up %s; waiting for it", self.title)
+                held = lock.acquire()
+            with held:
+                return self.ready() or self._rebuild()
+        except OSError as error:
+            raise MissingError(
+                f"Cannot set up {self.title} in {self.home}: {error}\n"
+                "  Name a writable folder with 2 GB free in NPUPORT_CACHE."
+            ) from error
+
+    def remove(self) -> None:
+        """The marker goes first, so that what an interruption leaves does not count as ready."""
+        from filelock import FileLock
+
+        try:
+            if self.home.is_dir():
+                with FileLock(self.home / "lock"):
+                    (self.home / _MARKER).unlink(missing_ok=True)
+                    self._remove_attempts()
+        except OSError as error:
+            raise MissingError(f"Cannot remove {self.title} in {self.home}: {error.strerror}.") from None
+
+    def _rebuild(self) -> Path:
+        marker = self.home / _MARKER
+        marker.unlink(missing_ok=True)
+        self._remove_attempts()
+        python = None
+        try:
+            # Not mkdtemp, whose folder only its maker can read: an image is often built as root and run as a user.
+            attempt = self.home / f"{_ATTEMPT}{uuid.uuid4().hex[:8]}"
+            attempt.mkdir()
+            built = self.build(attempt)
+            # Half a marker is not JSON, so it reads as not ready.
+            marker.write_text(json.dumps(self._describe(built)))
+            python = built
+        finally:
+            self._remove_attempts(keep=python)
         return python
 
-    from filelock import FileLock, Timeout
+    def _remove_attempts(self, keep: Path | None = None) -> None:
+        for attempt in self.home.glob(f"{_ATTEMPT}*"):
+            if keep is None or not keep.is_relative_to(attempt):
+                shutil.rmtree(attempt, ignore_errors=True)
 
-    try:
-        home(version).mkdir(parents=True, exist_ok=True)
-        lock = FileLock(home(version) / "lock")
-        try:
-            held = lock.acquire(blocking=False)
-        except Timeout:
-            log.warning("Another npuport is setting up toolkit %s; waiting for it", version)
-            held = lock.acquire()
-        with held:
-            return ready(version) or _rebuild(version)
-    except OSError as error:
-        raise MissingError(
-            f"Cannot set up the toolkit in {home(version)}: {error}\n"
-            "  Name a writable folder with 2 GB free in NPUPORT_CACHE."
-        ) from error
+    def _describe(self, python: Path) -> dict[str, object]:
+        return {
+            "python": str(python.relative_to(self.home)),
+            "base": str(python.resolve(strict=True)),
+            "requirements": list(self.requirements),
+        }
 
 
-def remove(version: str) -> None:
-    """The marker goes first, so that what an interruption leaves does not count as ready."""
-    from filelock import FileLock
+def toolkit(version: str) -> Environment:
+    """The environment of one release of the vendor's toolkit."""
 
-    try:
-        if home(version).is_dir():
-            with FileLock(home(version) / "lock"):
-                (home(version) / _MARKER).unlink(missing_ok=True)
-                _remove_attempts(version)
-    except OSError as error:
-        raise MissingError(f"Cannot remove the toolkit in {home(version)}: {error.strerror}.") from None
+    def build(folder: Path) -> Path:
+        from npuport.toolchain import environment
 
+        return environment.build(version, folder)
 
-def _rebuild(version: str) -> Path:
-    from npuport.toolchain.environment import build
-
-    marker = home(version) / _MARKER
-    marker.unlink(missing_ok=True)
-    _remove_attempts(version)
-    python = None
-    try:
-        # Not mkdtemp, whose folder only its maker can read: an image is often built as root and run as a user.
-        attempt = home(version) / f"{_ATTEMPT}{uuid.uuid4().hex[:8]}"
-        attempt.mkdir()
-        built = build(version, attempt)
-        # Half a marker is not JSON, so it reads as not ready.
-        marker.write_text(json.dumps(_describe(version, built)))
-        python = built
-    finally:
-        _remove_attempts(version, keep=python)
-    return python
-
-
-def _remove_attempts(version: str, keep: Path | None = None) -> None:
-    for attempt in home(version).glob(f"{_ATTEMPT}*"):
-        if keep is None or not keep.is_relative_to(attempt):
-            shutil.rmtree(attempt, ignore_errors=True)
-
-
-def _describe(version: str, python: Path) -> dict[str, object]:
-    return {
-        "python": str(python.relative_to(home(version))),
-        "base": str(python.resolve(strict=True)),
-        "requirements": list(REQUIREMENTS[version]),
-    }
+    return Environment(f"toolkit {version}", cache_folder() / "toolkits" / version, REQUIREMENTS[version], build)
