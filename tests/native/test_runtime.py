@@ -87,7 +87,7 @@ def _stage(manifest):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda m: m.update(format_version=2), "format version 2"),
+        (lambda m: m.update(format_version=3), "format version 3"),
         (lambda m: m.update(graphs={}), "no graphs"),
         (lambda m: m["graphs"]["main"].update(buckets=[]), "no buckets"),
         (lambda m: m["graphs"]["main"].update(inputs=3), "graphs/main/inputs is not a list"),

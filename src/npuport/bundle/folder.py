@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from npuport.bundle.manifest import FORMAT_VERSION, Graph, Manifest, Stage
+from npuport.bundle.manifest import FORMAT_VERSIONS, Graph, Manifest, Program, Stage
 from npuport.errors import InputError
 
 MANIFEST = "manifest.json"
@@ -63,10 +63,10 @@ def read_bundle(folder: str | Path) -> Bundle:
             raise InputError(f"{folder} is not a bundle, which is a folder with {MANIFEST} from `npuport convert`.")
         fields = json.loads(path.read_bytes())
         version = fields["format_version"]
-        if version != FORMAT_VERSION:
+        if version not in FORMAT_VERSIONS:
             raise InputError(
-                f"{folder} has bundle format version {version}, and this npuport reads version {FORMAT_VERSION}. "
-                "Upgrade npuport."
+                f"{folder} has bundle format version {version}, and this npuport reads versions up to "
+                f"{FORMAT_VERSIONS[-1]}. Upgrade npuport."
             )
         manifest = Manifest.model_validate(fields)
     except ValidationError as error:
@@ -82,6 +82,17 @@ def read_bundle(folder: str | Path) -> Bundle:
     return Bundle(folder.resolve(), manifest)
 
 
+def _program_faults(program: Program) -> Iterator[str]:
+    if hashlib.sha256(program.data.encode(errors="replace")).hexdigest() != program.sha256:
+        yield "has constants that do not match their hash"
+    made = {wire.engine_name or wire.name for wire in program.inputs} | {port.name for port in program.constants}
+    for step in program.steps:
+        yield from (f"reads {name!r}, which nothing makes" for name in step.inputs if name not in made)
+        made.add(step.output)
+    results = (wire.engine_name or wire.name for wire in program.outputs)
+    yield from (f"returns {name!r}, which nothing makes" for name in results if name not in made)
+
+
 def _wiring_faults(graph: Graph, manifest: Manifest) -> Iterator[str]:
     given = {port.name for port in graph.inputs} - graph.constants.keys()
     if not graph.buckets:
@@ -90,9 +101,12 @@ def _wiring_faults(graph: Graph, manifest: Manifest) -> Iterator[str]:
         yield from (f"a bucket has a shape for {name!r}, which is no input" for name in bucket.shapes.keys() - given)
         made = set(given)
         for stage in bucket.stages:
-            loose = [wire.name for wire in stage.inputs if wire.name not in made]
-            yield from (f"{stage.name} takes {name!r}, which nothing makes" for name in loose)
+            for each in stage.sequence:
+                loose = [wire.name for wire in each.inputs if wire.name not in made]
+                yield from (f"{stage.name} takes {name!r}, which nothing makes" for name in loose)
+                made.update(wire.name for wire in each.outputs)
+            for program in stage.programs:
+                yield from (f"a program of {stage.name} {fault}" for fault in _program_faults(program))
             unknown = {call.operator for call in stage.operators} - manifest.operators.keys()
             yield from (f"{stage.name} calls the operator {name!r}, which has no files" for name in unknown)
-            made.update(wire.name for wire in stage.outputs)
         yield from (f"nothing makes the output {port.name!r}" for port in graph.outputs if port.name not in made)

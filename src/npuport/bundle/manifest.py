@@ -1,5 +1,6 @@
 """The schema of manifest.json."""
 
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 from npuport.bundle.task import TaskSpec
 from npuport.errors import MissingError
 
-FORMAT_VERSION = 1
+# Version 2 adds programs. A bundle has the lowest version that describes it, so older runtimes keep reading the rest.
+FORMAT_VERSIONS = (1, 2)
 
 Device = Literal["npu", "ncnn", "cpu"]
 Precision = Literal["fp16", "int8", "auto"]
@@ -93,6 +95,28 @@ class OperatorFiles(Record):
     """By platform, such as linux-aarch64."""
 
 
+class Step(Record):
+    """One call of a built-in operator. `npuport.runtime.steps` says what each does with its attributes."""
+
+    op: str
+    inputs: tuple[str, ...]
+    output: str
+    attributes: tuple[int, ...] = ()
+
+
+class Program(Record):
+    """Float32 work that npuport's own runtimes do on the CPU, for a chip that has no ONNX Runtime."""
+
+    inputs: tuple[Wire, ...]
+    outputs: tuple[Wire, ...]
+    steps: tuple[Step, ...]
+    constants: tuple[Port, ...] = ()
+    data: str = ""
+    """The constants' values in their order, as little-endian float32 in Base64."""
+    sha256: str
+    """Of the text in `data`."""
+
+
 class Stage(Record):
     name: str
     device: Device
@@ -105,6 +129,18 @@ class Stage(Record):
     """A CPU stage that has one is that operator alone."""
     inputs: tuple[Wire, ...]
     outputs: tuple[Wire, ...]
+    prologue: Program | None = None
+    epilogue: Program | None = None
+    """What runs just before and just after the stage."""
+
+    @property
+    def programs(self) -> tuple[Program, ...]:
+        return tuple(program for program in (self.prologue, self.epilogue) if program)
+
+    @property
+    def sequence(self) -> tuple["Stage | Program", ...]:
+        """The stage between its programs."""
+        return (*([self.prologue] if self.prologue else []), self, *([self.epilogue] if self.epilogue else []))
 
 
 class Bucket(Figures):
@@ -149,6 +185,12 @@ class Graph(Figures):
     """The original as ONNX, against which `verify` compares."""
 
 
+def choose_format_version(graphs: Iterable[Graph]) -> int:
+    """A runtime of version 1 ignores fields that it does not know, so it must refuse a bundle that has programs."""
+    stages = (stage for graph in graphs for bucket in graph.buckets for stage in bucket.stages)
+    return 2 if any(stage.programs for stage in stages) else 1
+
+
 class StageSummary(Record):
     name: str
     device: Device
@@ -156,7 +198,7 @@ class StageSummary(Record):
 
 
 class Manifest(Figures):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     model: str
     target: str
     precision: Precision

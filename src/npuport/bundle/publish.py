@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from npuport.bundle.folder import MANIFEST, digest, read_bundle
-from npuport.bundle.manifest import Manifest
+from npuport.bundle.manifest import Manifest, choose_format_version
 from npuport.errors import InputError
 
 # Files that may lie in a bundle without being the user's own work.
@@ -45,10 +45,11 @@ def _check_replaceable(output: Path) -> None:
 
 
 def publish(contents: Path, manifest: Manifest, output: Path) -> Manifest:
-    """Make `output` a bundle of the files in `contents`. Returns the manifest, with their hashes."""
+    """Make `output` a bundle of the files in `contents`. Returns the manifest, with their hashes and version."""
     names = sorted(path.relative_to(contents).as_posix() for path in contents.rglob("*") if path.is_file())
     names = [name for name in names if name not in _UNHASHED]
-    manifest = manifest.model_copy(update={"files": {name: digest(contents / name) for name in names}})
+    files, version = {name: digest(contents / name) for name in names}, choose_format_version(manifest.graphs.values())
+    manifest = manifest.model_copy(update={"files": files, "format_version": version})
     (contents / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
     output = output.resolve()
     try:

@@ -5,26 +5,32 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from npuport.arrays import Array, Runner, Tensors
-from npuport.bundle.manifest import OpenShape, Stage, Wire
+from npuport.bundle.manifest import OpenShape, Program, Stage, Wire
 from npuport.errors import InputError, PortError
+from npuport.runtime.program import ProgramEngine
 
 
 class Pipeline:
     def __init__(self, stages: Sequence[tuple[Stage, Runner]]) -> None:
         self._stages = stages
+        self._calls = [
+            (stage.name, each, ProgramEngine(each) if isinstance(each, Program) else engine)
+            for stage, engine in stages
+            for each in stage.sequence
+        ]
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
         """The inputs, and every tensor that a stage has made from them."""
         tensors = dict(inputs)
-        for stage, engine in self._stages:
-            results = engine.run({w.engine_name or w.name: _to_engine(tensors[w.name], w) for w in stage.inputs})
-            for wire in stage.outputs:
+        for name, called, engine in self._calls:
+            results = engine.run({w.engine_name or w.name: _to_engine(tensors[w.name], w) for w in called.inputs})
+            for wire in called.outputs:
                 result = results[wire.engine_name or wire.name]
                 try:
                     tensors[wire.name] = _from_engine(result, wire)
                 except ValueError:
                     raise PortError(
-                        f"Stage {stage.name} returned {wire.name!r} with shape {result.shape}, not {wire.shape}."
+                        f"Stage {name} returned {wire.name!r} with shape {result.shape}, not {wire.shape}."
                     ) from None
         return tensors
 

@@ -16,7 +16,7 @@
 namespace npuport {
 namespace {
 
-constexpr int format_version = 1;
+constexpr int newest_format = 2;
 
 // Mapped, so that a small board never holds a model's weights twice in memory that it cannot take back.
 File mapped(const std::string& path) {
@@ -58,9 +58,9 @@ Bundle::Bundle(Reader reader) : Bundle(std::move(reader), "") {}
 
 Bundle::Bundle(Reader reader, const std::string& folder)
     : state_(new State{reader, folder, Json::parse(reader("manifest.json").contents, "manifest.json"), {}, {}}) {
-  if (const int64_t version = manifest()["format_version"].integer(); version != format_version) {
-    fail(Error::input, "The bundle has format version ", version, ", and this runtime reads version ", format_version,
-         ". Write the project again with a newer `npuport native`.");
+  if (const int64_t version = manifest()["format_version"].integer(); version < 1 || version > newest_format) {
+    fail(Error::input, "The bundle has format version ", version, ", and this runtime reads versions up to ",
+         newest_format, ". Write the project again with a newer `npuport native`.");
   }
 }
 

@@ -1,5 +1,6 @@
 #include "graph.h"
 
+#include "program.h"
 #include "wires.h"
 
 namespace npuport {
@@ -114,11 +115,16 @@ Tensors GraphRunner::run_bucket(const Bucket& bucket, const Tensors& feed) {
   Tensors tensors = feed;
   auto engine = engines(bucket).begin();
   for (const Stage& stage : bucket.stages) {
-    std::vector<Tensor> inputs;
-    for (const Wire& wire : stage.inputs) inputs.push_back(to_engine(tensors.at(wire.name), wire));
-    const std::vector<Tensor> results = (*engine++)->run(inputs);
-    auto result = results.begin();
-    for (const Wire& wire : stage.outputs) tensors.insert_or_assign(wire.name, from_engine(*result++, wire, stage));
+    const auto call = [&](const auto& called, const auto& run) {
+      std::vector<Tensor> inputs;
+      for (const Wire& wire : called.inputs) inputs.push_back(to_engine(tensors.at(wire.name), wire));
+      const std::vector<Tensor> results = run(inputs);
+      auto result = results.begin();
+      for (const Wire& wire : called.outputs) tensors.insert_or_assign(wire.name, from_engine(*result++, wire, stage));
+    };
+    call(stage.prologue, [&](const auto& inputs) { return run_program(stage.prologue, inputs); });
+    call(stage, [&](const auto& inputs) { return (*engine++)->run(inputs); });
+    call(stage.epilogue, [&](const auto& inputs) { return run_program(stage.epilogue, inputs); });
   }
   Tensors outputs;
   for (const Port& port : graph.outputs) {

@@ -1,8 +1,11 @@
 #include "manifest.h"
 
+#include <cstring>
 #include <set>
 
 #include "message.h"
+#include "sha256.h"
+#include "steps.h"
 
 namespace npuport {
 namespace {
@@ -46,6 +49,62 @@ Call read_call(const Json& fields) {
           read_each(fields["outputs"], read_shape)};
 }
 
+std::string decode_base64(const std::string& text) {
+  constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string bytes;
+  uint32_t bits = 0, count = 0;
+  for (const char letter : text) {
+    const size_t digit = digits.find(letter);
+    if (digit == digits.npos) break;
+    bits = bits << 6 | uint32_t(digit);
+    if ((count += 6) >= 8) bytes.push_back(char(bits >> (count -= 8)));
+  }
+  return bytes;
+}
+
+Step read_step(const Json& fields) {
+  find_kernel(fields["op"].text());
+  return {fields["op"].text(), read_each(fields["inputs"], [](const Json& name) { return name.text(); }),
+          fields["output"].text(), fields["attributes"].integers()};
+}
+
+Tensors read_constants(const Json& fields) {
+  const std::string text = text_or(fields["data"], ""), bytes = decode_base64(text);
+  if (sha256(text) != fields["sha256"].text()) {
+    fail(Error::input, "manifest.json is damaged: a program has constants that do not match their hash.");
+  }
+  Tensors constants;
+  size_t start = 0;
+  for (const Port& port : read_each(fields["constants"], read_port)) {
+    if (!port.shape || count_of(*port.shape) > (bytes.size() - start) / sizeof(float)) {
+      fail(Error::input, "manifest.json is damaged: a program has too few values for ", port.name, ".");
+    }
+    const Tensor tensor(Type::float32, *port.shape);
+    std::memcpy(tensor.bytes(), bytes.data() + start, tensor.byte_size());
+    start += tensor.byte_size();
+    constants.emplace(port.name, tensor);
+  }
+  return constants;
+}
+
+Program read_program(const Json& fields) {
+  if (fields.is_null()) return {};
+  Program program{read_each(fields["inputs"], read_wire), read_each(fields["outputs"], read_wire),
+                  read_each(fields["steps"], read_step), read_constants(fields)};
+  std::set<std::string> made;
+  const auto expect = [&](const std::string& name) {
+    if (!made.count(name)) fail(Error::input, "manifest.json is damaged: in a program, nothing makes ", name, ".");
+  };
+  for (const Wire& wire : program.inputs) made.insert(wire.engine.name);
+  for (const auto& [name, _] : program.constants) made.insert(name);
+  for (const Step& step : program.steps) {
+    for (const std::string& name : step.inputs) expect(name);
+    made.insert(step.output);
+  }
+  for (const Wire& wire : program.outputs) expect(wire.engine.name);
+  return program;
+}
+
 Stage read_stage(const Json& fields) {
   return {fields["name"].text(),
           fields["device"].text(),
@@ -54,7 +113,9 @@ Stage read_stage(const Json& fields) {
           read_each(fields["operators"], read_call),
           fields["options"],
           read_each(fields["inputs"], read_wire),
-          read_each(fields["outputs"], read_wire)};
+          read_each(fields["outputs"], read_wire),
+          read_program(fields["prologue"]),
+          read_program(fields["epilogue"])};
 }
 
 Bucket read_bucket(const Json& fields, bool plugins) {
@@ -108,10 +169,11 @@ void check_wiring(const std::string& name, const Graph& graph) {
       for (const uint64_t axis : axes) expect(axis < bucket.shapes.at(input).size(), input + " cannot be padded");
     }
     std::set<std::string> made = given;
-    for (const Stage& stage : bucket.stages) {
-      for (const Wire& wire : stage.inputs) expect(made.count(wire.name), "nothing makes " + wire.name);
-      for (const Wire& wire : stage.outputs) made.insert(wire.name);
-    }
+    const auto follow = [&](const auto& called) {
+      for (const Wire& wire : called.inputs) expect(made.count(wire.name), "nothing makes " + wire.name);
+      for (const Wire& wire : called.outputs) made.insert(wire.name);
+    };
+    for (const Stage& stage : bucket.stages) follow(stage.prologue), follow(stage), follow(stage.epilogue);
     for (const std::string& output : answers) expect(made.count(output), "nothing makes " + output);
   }
 }

@@ -17,11 +17,28 @@ struct Call {
   std::vector<Shape> inputs, outputs;
 };
 
+// One call of a built-in operator.
+struct Step {
+  std::string op;
+  std::vector<std::string> inputs;
+  std::string output;
+  std::vector<int64_t> attributes;
+};
+
+// Float32 work that this runtime does itself, for a chip that has no ONNX Runtime.
+struct Program {
+  std::vector<Wire> inputs, outputs;
+  std::vector<Step> steps;
+  Tensors constants;
+};
+
 struct Stage {
   std::string name, device, file, weights;
   std::vector<Call> operators;
   Json options;
   std::vector<Wire> inputs, outputs;
+  // What runs just before and just after the stage. Most are empty.
+  Program prologue, epilogue;
 };
 
 struct Bucket {
