@@ -209,7 +209,8 @@ def judge(seed, folder, target="rk3588", **options):
             runs = [(dict(zip(names, reference.run(None, feed), strict=True)), bundle.run(feed)) for feed in samples(2)]
     except Exception:
         return "traceback", traceback.format_exc()
-    comparison = compare(((str(index), *run) for index, run in enumerate(runs)), limits_for("fp16"))
+    limits = limits_for(done.manifest.precision)
+    comparison = compare(((str(index), *run) for index, run in enumerate(runs)), limits)
     if not comparison.passed:
         return "WRONG", " ".join(comparison.problems)
     return "right", " ".join(stage.device for stage in done.manifest.stages)

@@ -15,7 +15,9 @@ Texts = list[str] | None
 
 def command(
     model: Annotated[str, typer.Argument(help="A file, hf:owner/name[/file], or package.module:callable.")],
-    target: Annotated[str, Option(help="ncnn, rk3588, rk3576, rk3568, rk3566, rk3562, rv1126b, rv1106 or rv1103.")],
+    target: Annotated[
+        str, Option(help="ncnn, rk3588, rk3576, rk3568, rk3566, rk3562, rv1126b, rv1106(b) or rv1103(b).")
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="BUNDLE", help="The folder to publish.")],
     samples: options.Samples = None,
     shape: options.Shape = None,
@@ -46,7 +48,10 @@ def command(
     cpu: Annotated[
         Texts, Option(metavar="PATTERN", help="Keep these nodes, or this operator type, on the CPU.")
     ] = None,
-    allow_cpu: Annotated[bool, Option("--allow-cpu", help="Accept a bundle that runs mostly on the CPU.")] = False,
+    allow_cpu: Annotated[
+        bool,
+        Option("--allow-cpu", help="Accept a bundle that runs mostly on the CPU, or needs ONNX Runtime on rv110x."),
+    ] = False,
     op: Annotated[Texts, Option(metavar="PACKAGE", help="A custom operator's folder, or ArgMax or GridSample.")] = None,
     op_device: Annotated[str, Option(help="Where the NPU's runtime computes them: cpu or gpu.")] = "cpu",
     plan: Annotated[Path | None, Option(metavar="FILE", help="Replay a bundle's plan.json, with no search.")] = None,

@@ -16,12 +16,16 @@ from npuport.porting.graphs import GraphRefusal, GraphRequest, PortedGraph
 from npuport.porting.observing import typical_macs
 from npuport.porting.outcome import Outcome
 from npuport.porting.plan import BucketPlan, GraphPlan, Plan
-from npuport.porting.refusal import Refusal
+from npuport.porting.refusal import ALLOW_ONNXRUNTIME, Refusal
 from npuport.porting.search import Proof
+from npuport.targets import has_onnxruntime
 from npuport.targets.cpu import CpuBuild
 
 
 def port_cpu_graph(request: GraphRequest, file: Path, workshop: Workshop) -> PortedGraph:
+    if not (request.allow_cpu or has_onnxruntime(workshop.target.name)):
+        message = f"This graph runs whole in ONNX Runtime, and {workshop.target.name} has none.\n  {ALLOW_ONNXRUNTIME}"
+        raise GraphRefusal(Refusal(message, Plan()), GraphPlan(buckets=()))
     samples, scratch = request.source.samples, workshop.scratch
     readers = ((name, partial(samples.__getitem__, index)) for index, name in enumerate(samples.names))
     cases = [make_case(name, read, request.reference, scratch) for name, read in readers]

@@ -15,6 +15,7 @@ from typing import TypeVar
 import onnx_ir as ir
 
 from npuport.arrays import Array, Tensors
+from npuport.bundle.manifest import Program, Stage
 from npuport.errors import PortError
 from npuport.graph.cost import macs
 from npuport.graph.cut import extract
@@ -25,11 +26,13 @@ from npuport.porting.cases import Case
 from npuport.porting.plan import Plan
 from npuport.runtime.pipeline import Pipeline
 from npuport.targets.cpu import cpu_build
+from npuport.targets.programs.attaching import attach_programs
 from npuport.targets.protocol import Build, BuildError, Compiled, Settings, Target
 from npuport.tasks.tensors import read_npz, write_npz
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Programs = Mapping[Part, Program]
 
 # A compiler takes over ten times a model's size in memory, so large models are built one at a time.
 PARALLEL_WEIGHT_BYTES = 400 * 2**20
@@ -40,13 +43,18 @@ class OutOfTime(Exception):
 
 
 class Deployment:
-    """A plan made real. If a stage did not build, `failure` has it and the stages after it are missing."""
+    """A plan made real. If a stage did not build, `failure` has it and the stages after it are missing.
+
+    A CPU part that has become a program has an entry in `compiled`, but no build: a stage beside it carries it.
+    """
 
     def __init__(self, model: ir.Model, plan: Plan, parts: Sequence[Part], folder: Path) -> None:
         self.model, self.plan, self.parts, self.folder = model, plan, parts, folder
         self.builds: list[Build] = []
         self.compiled: list[Compiled] = []
         self.failure: tuple[Part, BuildError] | None = None
+        self.blamed: dict[ir.Node, str] = {}
+        """The nodes that the compiler's own output names for that failure, each with its reason."""
         self._answers: dict[Case, Path] = {}
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
@@ -104,17 +112,29 @@ class Workshop:
             raise OutOfTime
         return seconds
 
-    def deploy(self, model: ir.Model, plan: Plan, parts: Sequence[Part]) -> Deployment:
+    def deploy(
+        self, model: ir.Model, plan: Plan, parts: Sequence[Part], programs: Programs | None = None
+    ) -> Deployment:
+        """A part that is in `programs` needs no build."""
         deployment = Deployment(model, plan, parts, Path(tempfile.mkdtemp(dir=self.scratch, prefix="deployment-")))
         self._open.add(deployment)
+        sequence: list[Stage | Program] = []
         for index, part in enumerate(parts):
+            if programs and part in programs:
+                sequence.append(programs[part])
+                deployment.compiled.append(Compiled())
+                continue
             try:
                 self._build(deployment, part, deployment.folder / str(index))
+                sequence.append(deployment.builds[-1].stage)
             except PortError as error:
                 self.remaining()
                 deployment.failure = part, error if isinstance(error, BuildError) else BuildError(str(error))
                 deployment.close()
-                break
+                return deployment
+        stages = attach_programs(sequence, [str(value.name) for value in model.graph.outputs])
+        for build, stage in zip(deployment.builds, stages, strict=True):
+            build.stage = stage
         return deployment
 
     def discard(self, deployment: Deployment) -> None:
@@ -132,7 +152,7 @@ class Workshop:
             settings = replace(settings, disabled_rules=(*plan.disabled_rules, *self.target.int8.disabled_rules))
         elif plan.int8 and plan.int8.cpu_weights:
             model = shrink(model)
-        order = [str(node.name) for node in model.graph]
+        places = _find_places(model, part)
         weights = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
         with self._large if weights > PARALLEL_WEIGHT_BYTES else contextlib.nullcontext():
             if part.on_cpu:
@@ -141,22 +161,25 @@ class Workshop:
                 self.builds += 1
                 build = self.target.stage(model, settings, folder)
             deployment.builds.append(build)
-            compiled = build.compile(min(_allowance(part, weights), self.remaining()))
-        deployment.compiled.append(_renumbered(compiled, order, part))
+            try:
+                compiled = build.compile(min(_allowance(part, weights), self.remaining()))
+            except BuildError as error:
+                blamed = ((places.get(index), reason) for index, reason in error.nodes.items())
+                deployment.blamed = {part.nodes[place]: reason for place, reason in blamed if place is not None}
+                raise
+        layers = (each if each.node is None else replace(each, node=places.get(each.node)) for each in compiled.layers)
+        deployment.compiled.append(replace(compiled, layers=tuple(layers)))
 
     def _close_all(self) -> None:
         for deployment in list(self._open):
             deployment.close()
 
 
-def _renumbered(compiled: Compiled, order: Sequence[str], part: Part) -> Compiled:
-    """With each layer's node counted in `part`, and what quantising has added counted as its reader."""
+def _find_places(stage: ir.Model, part: Part) -> dict[int, int | None]:
+    """By the index of each node in a stage, its index in `part`. What quantising has added counts as its reader."""
     places = {node.name: index for index, node in enumerate(part.nodes)}
-    numbers = {index: places.get(name, places.get(name.rpartition("/")[0])) for index, name in enumerate(order)}
-    layers = (
-        layer if layer.node is None else replace(layer, node=numbers.get(layer.node)) for layer in compiled.layers
-    )
-    return replace(compiled, layers=tuple(layers))
+    order = (str(node.name) for node in stage.graph)
+    return {index: places.get(name, places.get(name.rpartition("/")[0])) for index, name in enumerate(order)}
 
 
 def _allowance(part: Part, weight_bytes: int) -> float:

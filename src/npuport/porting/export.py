@@ -106,6 +106,12 @@ def _only_stage(bundle: Bundle) -> tuple[Graph, Stage]:
             f"A .rknn file holds one NPU stage, and this bundle has {listed}.\n"
             "  Use the bundle whole, or end the model before its CPU part with `convert --outputs`."
         )
+    if programs := stages[0][1].programs:
+        operators = ", ".join(dict.fromkeys(step.op for program in programs for step in program.steps))
+        raise InputError(
+            f"A .rknn file holds one NPU stage, and this bundle also runs {operators} on the CPU.\n"
+            "  Use the bundle whole, or end the model before its CPU part with `convert --outputs`."
+        )
     return stages[0]
 
 

@@ -24,6 +24,7 @@ from npuport.porting.choices import Follower
 from npuport.porting.coverage import checked_sizes, fixed_cases, open_cases
 from npuport.porting.deployment import Workshop
 from npuport.porting.figures import figures
+from npuport.porting.fitting import warn_of_cpu_work
 from npuport.porting.interface import checked_state, find_constants, input_ports, output_ports
 from npuport.porting.job import Job, Lowering, Wishes, describe, matching, names
 from npuport.porting.observing import learn_foreign_shapes, typical_macs
@@ -31,7 +32,7 @@ from npuport.porting.padding import find_padding
 from npuport.porting.plan import BucketPlan, GraphPlan, Plan, Repair
 from npuport.porting.plugins import with_plugins
 from npuport.porting.precision import find_plan, replay_plan
-from npuport.porting.refusal import Refusal
+from npuport.porting.refusal import Refusal, check_programs
 from npuport.porting.search import Proof
 from npuport.sources import Source
 from npuport.sources.ports import Shapes, quoted
@@ -150,6 +151,7 @@ def _port_buckets(
     ]
     warnings += [warning for proof in proofs for warning in proof.warnings]
     warnings += checked_sizes(sizes[0], cases[0])
+    warnings += warn_of_cpu_work(graph, workshop.target.name)
     if len(buckets) > 1 and request.pads:
         runners = [proof.deployment for proof in proofs]
         padding = find_padding(
@@ -202,6 +204,7 @@ def _port_bucket(
         else:
             hint = so_far.buckets[-1].plan if so_far.buckets else None
             proof = find_plan(job, _placed(prepared.model, request.cpu), hint)
+        check_programs(job, proof.deployment.plan)
         proof = with_plugins(job, proof)
     except Refusal as refusal:
         raise GraphRefusal(refusal, ending_in(refusal.plan), job) from None

@@ -48,7 +48,8 @@ def input_ports(case: Case, buckets: Sequence[Mapping[str, OpenShape]]) -> tuple
 
 
 def output_ports(names: Sequence[str], buckets: Sequence[Bucket]) -> tuple[Port, ...]:
-    wires = [wire for bucket in buckets for stage in bucket.stages for wire in stage.outputs]
+    stages = (stage for bucket in buckets for stage in bucket.stages)
+    wires = [wire for stage in stages for each in stage.sequence for wire in each.outputs]
     types = {wire.name: wire.dtype for wire in wires}
     return tuple(
         Port(name=name, dtype=types[name], shape=_common([wire.shape for wire in wires if wire.name == name]))

@@ -20,8 +20,10 @@ from npuport.parity.limits import Limits
 from npuport.porting.binding import apart
 from npuport.porting.cases import Case
 from npuport.porting.choices import Follower
-from npuport.porting.deployment import Deployment, Workshop
+from npuport.porting.deployment import Deployment, Programs, Workshop
 from npuport.porting.plan import Plan, Repair, Rewrite
+from npuport.targets import has_onnxruntime
+from npuport.targets.programs import NoProgram, write_program
 from npuport.targets.protocol import Support
 
 
@@ -111,6 +113,15 @@ class Lowering:
             nodes, on_cpu, cuts
         )
 
+    def write_programs(self, parts: Sequence[Part]) -> Programs:
+        """The CPU parts as programs, where the device has no ONNX Runtime. If one cannot be, it needs that anyway."""
+        if has_onnxruntime(self.target.name) or all(part.on_cpu for part in parts):
+            return {}
+        try:
+            return {part: write_program(part.nodes) for part in parts if part.on_cpu}
+        except NoProgram:
+            return {}
+
 
 @dataclass(frozen=True)
 class Wishes:
@@ -148,5 +159,7 @@ class Job:
         return case.name, expected, self.align(expected, actual)
 
     def deploy(self, plan: Plan, window: Collection[str] | None = None) -> Deployment:
-        parts = self.lowering.parts(plan, window)
-        return self.workshop.deploy(self.lowering.graph(plan), plan, apart(parts) if window is None else parts)
+        model, parts = self.lowering.graph(plan), self.lowering.parts(plan, window)
+        if window is not None:
+            return self.workshop.deploy(model, plan, parts)
+        return self.workshop.deploy(model, plan, apart(parts), self.lowering.write_programs(parts))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from npuport.parity.limits import limits_for
 from npuport.porting.cases import hold_out
 from npuport.porting.deployment import Deployment, OutOfTime
+from npuport.porting.fitting import fit_to_int8
 from npuport.porting.int8.calibration import balanced
 from npuport.porting.int8.candidates import find_candidates, ready_to_round
 from npuport.porting.int8.search import NoMix, quantised
@@ -38,7 +39,7 @@ def find_plan(job: Job, plan: Plan, hint: Plan | None) -> Proof:
         job.workshop.discard(floats)
         hint, repaired, float_cost = floats.plan, floats.plan, _known_cost(floats)
     else:
-        repaired, float_cost = job.lowering.supported(plan), math.inf
+        repaired, float_cost = fit_to_int8(job, plan), math.inf
     try:
         proof = quantised(job, balanced(job, ready_to_round(job, repaired), used), used, held, float_cost)
     except OutOfTime:

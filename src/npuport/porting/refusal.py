@@ -10,14 +10,18 @@ from npuport.errors import PortError
 from npuport.graph.cost import macs
 from npuport.graph.cut import ancestors, extract, operands
 from npuport.graph.values import shape
+from npuport.porting.deployment import Deployment
 from npuport.porting.figures import share
 from npuport.porting.job import Job, describe
 from npuport.porting.locate import Culprit
 from npuport.porting.outcome import Outcome
 from npuport.porting.plan import Plan
+from npuport.targets import has_onnxruntime
+from npuport.targets.programs import NoProgram, write_program
 
 LEAST_SHARE = 0.5
 REASON = "reason.txt"
+ALLOW_ONNXRUNTIME = "If you have built ONNX Runtime for the board yourself, pass --allow-cpu."
 _MARK = "npuport could not port this model.\n\n"
 _FILES = (REASON, "parity.json", "plan.json", "vendor.log", "minimal.onnx", "report.html")
 
@@ -84,6 +88,36 @@ def check_share(job: Job, plan: Plan, on_cpu: Collection[ir.Node], culprit: Culp
         minimal = extract(model, [origin])
     lines.append("To accept a bundle that runs mostly on the CPU, pass --allow-cpu.")
     raise Refusal("\n  ".join(lines), plan, culprit.outcome if culprit else None, minimal or extract(model, [heaviest]))
+
+
+def check_programs(job: Job, plan: Plan) -> None:
+    """Refuse a plan that needs ONNX Runtime on a device that has none, unless the user has allowed that."""
+    model, parts, chip = job.lowering.graph(plan), job.lowering.parts(plan), job.lowering.target.name
+    if job.allow_cpu or has_onnxruntime(chip):
+        return
+    try:
+        for part in parts:
+            if part.on_cpu:
+                write_program(part.nodes)
+    except NoProgram as obstacle:
+        node = obstacle.node
+        reasons = [repair.reason for repair in plan.repairs if node.name in repair.nodes and node.name in plan.cpu]
+        lines = [
+            f"{describe([node])} would need ONNX Runtime, and {chip} has none.",
+            f"It is not on the NPU: {reasons[-1] if reasons else 'it lies between nodes that run on the CPU'}.",
+            f"It cannot run in the bundle's own CPU code: {obstacle.reason}.",
+            f"End the model before it with --outputs. {ALLOW_ONNXRUNTIME}",
+        ]
+        raise Refusal("\n  ".join(lines), plan, None, extract(model, [node])) from None
+    if all(part.on_cpu for part in parts):
+        raise Refusal(
+            f"No node would run on the NPU of {chip}, which has no ONNX Runtime.\n  {ALLOW_ONNXRUNTIME}", plan
+        )
+
+
+def name_blamed(deployment: Deployment) -> str:
+    """A line for a refusal, if the compiler's output has named the nodes at fault."""
+    return f"\n  It is at {describe(list(deployment.blamed))}." if deployment.blamed else ""
 
 
 def _origin_of_open_size(model: ir.Model, node: ir.Node) -> ir.Node | None:

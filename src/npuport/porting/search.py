@@ -16,7 +16,7 @@ from npuport.porting.margin import NARROW, THIN, widened
 from npuport.porting.outcome import Outcome, examine, free_running, on_cases, probe
 from npuport.porting.plan import Plan
 from npuport.porting.ranges import within_fp16
-from npuport.porting.refusal import Refusal, check_share, inexact, out_of_time
+from npuport.porting.refusal import Refusal, check_share, inexact, name_blamed, out_of_time
 from npuport.porting.repair import repair, without_hanging_rule
 from npuport.porting.tune import tune
 
@@ -45,12 +45,13 @@ class Proof:
 def replay(job: Job, plan: Plan) -> Proof:
     """Build a plan as it is, once."""
     try:
-        result = judge(job, job.deploy(plan), job.cases)
+        result = judge(job, deployment := job.deploy(plan), job.cases)
     except OutOfTime:
         raise out_of_time(job, plan, None, None) from None
     if isinstance(result, Fault):
         advice = "Convert without --plan to search for one that does."
-        raise Refusal(f"The plan does not hold: {result.outcome.problem}\n  {advice}", plan, result.outcome)
+        problem = result.outcome.problem + name_blamed(deployment)
+        raise Refusal(f"The plan does not hold: {problem}\n  {advice}", plan, result.outcome)
     return _within_share(job, result, None)
 
 

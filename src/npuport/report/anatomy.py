@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from npuport.bundle.manifest import Device
+from npuport.bundle.manifest import Device, Stage
 from npuport.graph.cost import macs
 from npuport.graph.cut import operands
 from npuport.graph.values import is_constant, is_used, shape
@@ -57,6 +57,11 @@ class Anatomy:
     bucket: int
     stages: Sequence[StageAnatomy]
     errors: LayerErrors | None
+
+    def match_stages(self, built: Sequence[Stage]) -> list[Stage | None]:
+        """The bundle's stage for each of these; None for a CPU part that a stage beside it carries as a program."""
+        left, has_cpu_stages = iter(built), any(stage.device == "cpu" for stage in built)
+        return [next(left, None) if has_cpu_stages or each.device != "cpu" else None for each in self.stages]
 
     def costliest(self, count: int) -> list[Cost]:
         costs = (cost for stage in self.stages for cost in stage.costs if cost.cycles or cost.macs)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from npuport.bundle.manifest import Manifest, OpenShape, Port
+from npuport.bundle.manifest import Manifest, OpenShape, Port, Stage
 from npuport.parity.gate import Comparison
 from npuport.parity.layers import LayerError, LayerErrors
 from npuport.parity.record import Metric, Parity
@@ -97,7 +97,7 @@ def bundle_lines(manifest: Manifest, parity: Parity, plan: PlanFile) -> Iterator
         yield from repair_lines("Repairs", dict.fromkeys(each for bucket in planned for each in bucket.plan.repairs))
         for bucket in graph.buckets:
             shapes = ", ".join(f"{key} {shape_text(shape)}" for key, shape in bucket.shapes.items())
-            stages = " -> ".join(f"{stage.file} ({stage.device})" for stage in bucket.stages)
+            stages = " -> ".join(map(_stage_text, bucket.stages))
             yield f"Stages{f' for {shapes}' if len(graph.buckets) > 1 else ''}: {stages}"
             if stages := " -> ".join(f"{stage.file} ({stage.device})" for stage in bucket.plugin_stages):
                 yield f"  In C++, with plugins: {stages}"
@@ -170,3 +170,11 @@ def inspection_lines(found: "Inspection") -> Iterator[str]:
         yield f"Forecast for {forecast.target}: {stages}, with {forecast.accelerated_share:.1%} of the work accelerated"
         yield from repair_lines("What convert would do", forecast.trouble)
         yield "Nothing was compiled. Faults of the compiler itself show only in `npuport convert`."
+
+
+def _stage_text(stage: Stage) -> str:
+    before, after = (
+        [f"{len(program.steps)} built-in step{'s' * (len(program.steps) != 1)} (cpu)"] if program else []
+        for program in (stage.prologue, stage.epilogue)
+    )
+    return " -> ".join([*before, f"{stage.file} ({stage.device})", *after])

@@ -39,6 +39,11 @@ def check_operators(name: str, given: bool, device: str) -> None:
         raise InputError(f"The runtime of {name} has no custom operators.")
 
 
+def has_onnxruntime(name: str) -> bool:
+    """Whether the device can run a CPU stage. Where it cannot, CPU nodes become programs of built-in operators."""
+    return not (name in CHIPS and CHIPS[name].mini_runtime)
+
+
 def support_of(name: str) -> "Support":
     _check_name(name)
     if name == NCNN:

@@ -46,11 +46,22 @@ class Compiled:
 
 
 class BuildError(PortError):
-    """A stage was refused, or its compiler crashed or hung. `rules` are the compiler's own that may be to blame."""
+    """A stage was refused, or its compiler crashed or hung. `rules` are the compiler's own that may be to blame.
 
-    def __init__(self, message: str, log: str = "", *, hung: bool = False, rules: Sequence[str] = ()) -> None:
+    `nodes` has those that the compiler's own output blames, by their index in the stage, each with its reason.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        log: str = "",
+        *,
+        hung: bool = False,
+        rules: Sequence[str] = (),
+        nodes: Mapping[int, str] | None = None,
+    ) -> None:
         super().__init__(message)
-        self.log, self.hung, self.rules = log, hung, tuple(rules)
+        self.log, self.hung, self.rules, self.nodes = log, hung, tuple(rules), dict(nodes or {})
 
 
 class Build(Runner, Protocol):

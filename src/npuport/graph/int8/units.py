@@ -29,6 +29,8 @@ class Scheme:
     """Rewrites into forms that it takes."""
     disabled_rules: tuple[str, ...] = ()
     """Rules of its compiler that go wrong where precisions meet."""
+    repairs: tuple[str, ...] = ()
+    """Rewrites to try on a layer that the chip turns out not to run, where it has no floats to fall back on."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ import onnxruntime
 from npuport.arrays import Array
 from npuport.graph.builder import Builder
 from npuport.graph.inference import OPSET, node_proto
+from npuport.graph.rewrites.forms import fixed
 from npuport.graph.rewrites.rule import Rule
 from npuport.graph.values import attribute, constant, dtype, is_constant, operand, shape
 
@@ -41,6 +42,13 @@ def _weights(node: ir.Node, old: int, new: int, scale: float | None) -> Array:
     return np.asarray(session.run(None, {"x": np.eye(old, dtype=np.float32)[None, :, None]})[0])[0, :, 0]
 
 
+def find_matrices(node: ir.Node) -> list[tuple[int, Array]]:
+    """Each resampled axis, the last first, with its matrix of [old size, new size]."""
+    before, after = fixed(node.inputs[0]), fixed(node.outputs[0])
+    factors = sorted(_factors(node).items(), reverse=True)
+    return [(axis, _weights(node, before[axis], after[axis], scale)) for axis, scale in factors]
+
+
 def _check(node: ir.Node) -> str | None:
     before, after = shape(node.inputs[0]), shape(node.outputs[0])
     if not before or not after or 0 in before + after or not all(is_constant(v) for v in node.inputs[2:] if v):
@@ -59,10 +67,9 @@ def _check(node: ir.Node) -> str | None:
 
 
 def _rewrite(b: Builder, node: ir.Node) -> ir.Value:
-    x, before, after = node.inputs[0], shape(node.inputs[0]), shape(node.outputs[0])
-    assert x is not None and before is not None and after is not None
-    for axis, scale in sorted(_factors(node).items(), reverse=True):
-        weights = _weights(node, before[axis], after[axis], scale)
+    x, before = node.inputs[0], fixed(node.inputs[0])
+    assert x is not None
+    for axis, weights in find_matrices(node):
         if axis == len(before) - 2:
             x = b.op("MatMul", b.like(np.ascontiguousarray(weights.T), x), x)
         else:

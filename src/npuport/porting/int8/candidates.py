@@ -99,6 +99,8 @@ def with_cpu_weights(job: Job, plan: Plan) -> Plan:
     floats = pinned_nodes(job, "--fp16", job.wishes.fp16, model)
     if plan.int8 is None or any(node in floats for part in parts for node in part.nodes):
         return plan
+    if job.lowering.write_programs(job.lowering.parts(plan)):
+        return plan  # A program's constants are float32.
     stages = (extract(model, part.nodes) for part in parts)
     if all(shrink(stage).graph.initializers.keys() == stage.graph.initializers.keys() for stage in stages):
         return plan

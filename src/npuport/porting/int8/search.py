@@ -131,6 +131,8 @@ class _Search:
 
     def _bar_culprit(self, deployment: Deployment, fault: Fault) -> None:
         job, whole = self._job, fault
+        if self._mixer.bar(names(deployment.blamed), fault.outcome.problem):
+            return
         log.info("Looking for the cause: %s", fault.outcome.problem)
         if fault.outcome.comparison and not fault.free_running:
             ranked = sorted(self._used, key=lambda case: -examine(deployment, on_cases(job, [case])).severity)

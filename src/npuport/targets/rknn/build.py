@@ -18,7 +18,8 @@ from npuport.runtime.rknn import RknnEngine
 from npuport.targets.protocol import BuildError, Compiled
 from npuport.targets.rknn import build_cache
 from npuport.targets.rknn.compiler import WORKER, Simulator
-from npuport.targets.rknn.log import cause, read_log
+from npuport.targets.rknn.log import Log, cause, find_refused_nodes, read_log
+from npuport.targets.rknn.operators import OPERATORS_BY_CHIP
 from npuport.targets.rknn.simulator import REBUILD_SECONDS
 from npuport.tasks.tensors import read_npz, write_npz
 from npuport.toolchain import Toolchain
@@ -43,7 +44,11 @@ class RknnBuild:
         text, error = self._recall() or self._compile(seconds)
         log = read_log(text)
         if error:
-            raise BuildError(f"the compiler failed: {cause(error)}", log.text, rules=log.rules)
+            message = f"the compiler failed: {cause(error)}"
+            raise BuildError(
+                message, log.text, rules=log.rules, nodes=dict.fromkeys(find_refused_nodes(error), message)
+            )
+        self._check_layers(log)
         expected = [f"type = {plugin['op_type']}, it will be treated as a custom operator" for plugin in self._plugins]
         if alarms := [alarm for alarm in log.alarms if not any(words in alarm for words in expected)]:
             raise BuildError(f"the compiler warns that a board would fail: {alarms[0]}", log.text, rules=log.rules)
@@ -68,6 +73,19 @@ class RknnBuild:
         simulator, self._simulator = self._simulator, None
         if simulator is not None:
             simulator.release()
+
+    def _check_layers(self, log: Log) -> None:
+        """The simulator runs any layer, so only the table shows one that would keep the file from loading."""
+        chip = self.stage.options["target_platform"]
+        if not log.has_table:
+            raise BuildError(f"the compiler printed no layer table to check against the operators of {chip}", log.text)
+        custom = {plugin["op_type"] for plugin in self._plugins}
+        layers = (layer for layer in log.layers if layer.op not in custom)
+        if faults := [(layer, fault) for layer in layers if (fault := OPERATORS_BY_CHIP[chip].find_fault(layer))]:
+            # A conversion is only the consequence of a layer beside it.
+            faults = [(layer, fault) for layer, fault in faults if "DataConvert" not in layer.op] or faults
+            nodes = {layer.node: fault for layer, fault in faults if layer.node is not None}
+            raise BuildError(f"{faults[0][1]} ({chip})", log.text, rules=log.rules, nodes=nodes)
 
     def _start(self, seconds: float, export: Path | None) -> Simulator:
         simulator = self._simulator = Simulator(self._toolchain, self._plugins)

@@ -8,8 +8,11 @@ import onnx
 import onnx.defs
 import onnx_ir as ir
 
+from npuport.arrays import Shape
 from npuport.bundle.manifest import Wire
+from npuport.graph.builder import Builder
 from npuport.graph.inference import OPSET
+from npuport.graph.rewrites.forms import fixed, made_by
 from npuport.operators.registry import is_custom, operator_of, use_of
 from npuport.targets.cpu import wire
 
@@ -17,8 +20,11 @@ _FLOAT = ir.DataType.FLOAT
 _OTHER_FLOATS = (ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 
 
-def export(part: ir.Model) -> tuple[tuple[Wire, ...], tuple[Wire, ...]]:
-    """Change `part` in place, and return how its inputs and outputs are wired."""
+def export(part: ir.Model, *, four_axes: bool = False) -> tuple[tuple[Wire, ...], tuple[Wire, ...]]:
+    """Change `part` in place, and return how its inputs and outputs are wired.
+
+    With `four_axes` they all become 4-D, the only form that the vendor documents for the mini runtime.
+    """
     graph = part.graph
     inputs, outputs = [wire(value) for value in graph.inputs], [wire(value) for value in graph.outputs]
     _as_plugins(part)
@@ -36,6 +42,9 @@ def export(part: ir.Model) -> tuple[tuple[Wire, ...], tuple[Wire, ...]]:
         _feed_as_float(graph, index)
     for index in range(len(outputs)):
         _return_as_float(graph, index)
+    if four_axes:
+        _feed_four_axes(graph)
+        _return_four_axes(graph)
     _writable_integers(graph)
     return tuple(map(_wired, inputs, graph.inputs)), tuple(map(_wired, outputs, graph.outputs))
 
@@ -136,3 +145,40 @@ def _return_as_float(graph: ir.Graph, index: int) -> None:
     if nodes := _conversion(graph, old, _FLOAT, ir.Shape(old.shape.dims or [1])):
         graph.extend(nodes)
         graph.outputs[index] = nodes[-1].outputs[0]
+
+
+def _with_four_axes(sizes: Shape) -> Shape:
+    if len(sizes) < 3:
+        return (1, *sizes, 1, 1)[-4:]
+    return (*sizes[:2], math.prod(sizes[2:-1]), sizes[-1])
+
+
+def _round_like(b: Builder, value: ir.Value, model: ir.Node) -> ir.Value:
+    """A Reshape is in INT8 only if the tensors on both sides have a scale. This one is that of `model`."""
+    return b.op("DequantizeLinear", b.op("QuantizeLinear", value, *model.inputs[1:]), *model.inputs[1:])
+
+
+def _feed_four_axes(graph: ir.Graph) -> None:
+    for index, old in enumerate(list(graph.inputs)):
+        readers = old.consumers()
+        if len(fixed(old)) != 4 and [node.op_type for node in readers] == ["QuantizeLinear"]:
+            new = ir.Value(name=old.name, type=ir.TensorType(_FLOAT), shape=ir.Shape(_with_four_axes(fixed(old))))
+            graph.inputs[index], b = new, Builder(readers[0], "input")
+            readers[0].replace_input_with(0, b.reshape(_round_like(b, new, readers[0]), fixed(old)))
+            _register_constants(graph)
+
+
+def _return_four_axes(graph: ir.Graph) -> None:
+    for index, old in enumerate(list(graph.outputs)):
+        if len(fixed(old)) != 4 and (last := made_by(old, "DequantizeLinear")):
+            graph.append(end := ir.node("Identity", [], name=last.name))
+            b = Builder(end, "output")
+            graph.outputs[index] = _round_like(b, b.reshape(old, _with_four_axes(fixed(old))), last)
+            graph.remove(end)
+            _register_constants(graph)
+
+
+def _register_constants(graph: ir.Graph) -> None:
+    for value in (value for node in graph for value in node.inputs):
+        if value is not None and value.const_value is not None and not value.is_initializer():
+            graph.register_initializer(value)

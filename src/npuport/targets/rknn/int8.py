@@ -1,5 +1,7 @@
 """Which nodes a Rockchip NPU runs in 8 bits."""
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from npuport.graph.int8.units import Scheme, weight_axis
@@ -28,4 +30,12 @@ SCHEME = Scheme(
     rules=("single_step", "product_as_conv", "wide_kernel"),
     # It leaves an fp16 Concat with an 8-bit result, on which the compiler crashes (2.5.0).
     disabled_rules=("remove_dataconvert_for_q_op",),
+)
+
+# For the chips without fp16.
+INT8_ONLY_SCHEME = replace(
+    SCHEME,
+    # The convolutions that these make are in fp16, and the build then fails (2.5.0).
+    disabled_rules=(*SCHEME.disabled_rules, "fuse_concat_conv", "seperate_conv_split"),
+    repairs=("channel_shuffle", "pixel_shuffle", "selection_as_conv", "affine_as_conv", "average_as_conv"),
 )

@@ -5,10 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 
-import onnx.defs
-
 from npuport.targets.protocol import Layer
-from npuport.targets.rknn.support import OPERATORS
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PROGRESS = re.compile(r"^I [^\n]*\d+%\|[^\n]*\n?", re.MULTILINE)
@@ -23,8 +20,7 @@ _MULTIPLIES = re.compile(r"Conv(?!ert|TransposePad)|MatMul|Gemm|LSTM|GRU|RNN|Ein
 _ALARMS = re.compile(
     r"^[WE] .*(?:REGTASK|[Uu]nsupport(?:ed)? (?:CPU|NPU|GPU) op|[Cc]ustom op|out of the float16).*$", re.MULTILINE
 )
-# The runtime's manual lists these too. The compiler may write them itself; npuport hands it none.
-_ALSO_ON_CPU = frozenset({"ArgMax", "ArgMin", "GatherElements", "Not", "ReduceL2", "ReverseSequence", "ScatterND"})
+_REFUSED_TYPE = re.compile(r"The \w+\('([^']*)'\) not supported '\w+' dtype")
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,10 @@ class Log:
     @property
     def cycles(self) -> int:
         return sum(layer.cycles for layer in self.layers)
+
+    @property
+    def has_table(self) -> bool:
+        return bool(_ROW.search(self.text))
 
     @property
     def memory(self) -> int | None:
@@ -54,7 +54,6 @@ def read_log(text: str) -> Log:
     layers = tuple(_layer(*row) for row in _ROW.findall(text) if row[0] not in ("InputOperator", "OutputOperator"))
     rules = [*map("".join, _FAILED_RULE.findall(text)), *reversed(_APPLIED_RULE.findall(text))]
     alarms = [re.sub(r"^[A-Z] (RKNN: \S+ )?", "", line).strip() for line in _ALARMS.findall(text)]
-    alarms += [f"its runtime has no {layer.op} layer" for layer in layers if _is_lacking(layer)]
     return Log(text, layers, tuple(dict.fromkeys(rules)), tuple(dict.fromkeys(alarms)))
 
 
@@ -72,9 +71,9 @@ def cause(error: str) -> str:
     return last[:300] + (f" (in its rule {rules[-1]})" if rules else "")
 
 
-def _is_lacking(layer: Layer) -> bool:
-    """An ONNX operator that the compiler passed on as it was. The compiler's own layers have other names."""
-    return layer.on_cpu and layer.op not in OPERATORS | _ALSO_ON_CPU and onnx.defs.has(layer.op)
+def find_refused_nodes(error: str) -> list[int]:
+    """The nodes of which the compiler has made a layer in a type that the chip lacks."""
+    return [int(node[1]) for name in _REFUSED_TYPE.findall(error) if (node := _NODE.search(name))]
 
 
 def _layer(op: str, dtype: str, device: str, shapes: str, cycles: str, name: str) -> Layer:

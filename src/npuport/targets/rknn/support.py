@@ -8,7 +8,7 @@ from npuport.bundle.manifest import Device
 from npuport.graph.values import dtype, is_constant, shape
 from npuport.operators.registry import is_custom
 from npuport.runtime.chips import CHIPS
-from npuport.targets.rknn.int8 import SCHEME
+from npuport.targets.rknn.int8 import INT8_ONLY_SCHEME, SCHEME
 from npuport.targets.rknn.speed import SPEED_RULES, slow
 
 # Each removes operators that the runtime lacks, or forms that the compiler gets wrong. A rule comes before those that
@@ -33,8 +33,8 @@ NEEDED_RULES: tuple[str, ...] = (
     "rms_epsilon",
 )
 
-# What a board's runtime has, on the NPU or in its own CPU code. Toolkits 2.3.2 and 2.5.0 build and simulate
-# almost any other operator too (Sign, Or, Trilu, GridSample), with no warning, as a CPU layer that no runtime lists.
+# What is handed to the compiler. Toolkits 2.3.2 and 2.5.0 build and simulate almost any other operator too (Sign, Or,
+# Trilu, GridSample), as a CPU layer that no runtime lists. operators.py checks the layers that it makes of these.
 OPERATORS = frozenset(
     """
     Add And AveragePool BatchNormalization Cast Clip Concat Conv ConvTranspose Cos DepthToSpace Div Elu Equal Erf Exp
@@ -58,13 +58,13 @@ _SETTINGS = {
 class RknnSupport:
     device: Device = "npu"
     has_float32 = False
-    int8 = SCHEME
     has_open_axes = False
     needed_rules: Sequence[str] = NEEDED_RULES
     speed_rules: Sequence[str] = SPEED_RULES
 
     def __init__(self, name: str) -> None:
         self.name, self.has_fp16 = name, CHIPS[name].fp16
+        self.int8 = SCHEME if self.has_fp16 else INT8_ONLY_SCHEME
 
     def refusal(self, node: ir.Node) -> str | None:
         if is_custom(node):
