@@ -4,7 +4,7 @@ STAMP := .venv/.installed
 # The reference for the F5-TTS tests, kept off the import path.
 UPSTREAM := f5-tts==1.1.22 vocos==0.1.0 x-transformers==2.11.24 torchdiffeq==0.2.5 einops==0.8.2
 
-.PHONY: test test-native demo setup programs
+.PHONY: test test-arm test-native demo setup programs
 
 test: setup programs
 	$(BIN)/ruff check
@@ -12,6 +12,11 @@ test: setup programs
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
+
+# Runs ncnn's ARM kernels and imports RKNNLite, under qemu unless this machine is an ARM one.
+test-arm: setup
+	$(BIN)/npuport setup --arm
+	$(BIN)/pytest -m arm
 
 # Builds ncnn once, in some minutes. With RKNN_SDK set, it also compiles against the vendor's headers.
 test-native: setup programs

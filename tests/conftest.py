@@ -1,8 +1,40 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 
 from npuport.targets import open_target
+
+# The one thing that CI may lack, because the vendor's licence keeps its headers out of this repository.
+NO_VENDOR_SDK = "set RKNN_SDK to a copy of airockchip/rknn-toolkit2"
+
+
+def _fail_if_skipped_in_ci(report):
+    """With CI=true, a test that would skip for want of a program or library fails."""
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason != NO_VENDOR_SDK:
+            report.outcome, report.longrepr = "failed", f"With CI=true, this test may not be skipped: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped_in_ci((yield))
+
+
+@pytest.fixture(scope="session")
+def vendor_sdk():
+    if "RKNN_SDK" not in os.environ:
+        pytest.skip(NO_VENDOR_SDK)
+    return Path(os.environ["RKNN_SDK"]).resolve()
 
 
 @pytest.fixture(scope="session")
