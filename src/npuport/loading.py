@@ -9,6 +9,7 @@ from npuport.arrays import Runner
 from npuport.bundle.folder import Bundle, read_bundle
 from npuport.bundle.manifest import Stage
 from npuport.errors import InputError, MissingError
+from npuport.golden import RuntimeTrial
 from npuport.runtime import board
 from npuport.runtime.chips import CHIPS
 from npuport.runtime.kernel import PLATFORM, Library, OperatorEngine
@@ -60,11 +61,18 @@ def open_bundle(
     if on_npu and chip is None:
         _check_sources(opened, on_npu)
         log.warning("This is not a Rockchip board: NPU stages are rebuilt and run on the vendor's simulator.")
-    opener = partial(_open_stage, opened, chip, ncnn_engine, NcnnOptions(threads, light_mode, vulkan and has_gpu()))
+    trial, options = RuntimeTrial(opened), NcnnOptions(threads, light_mode, vulkan and has_gpu())
+    opener = partial(_open_stage, opened, chip, trial, ncnn_engine, options)
     cores = CHIPS[manifest.target].cores if chip else 1
     spread = core_mask == 0 and cores > 1
     per_core = [partial(opener, 1 << core) for core in range(cores)] if spread else []
-    return Model(manifest, partial(opener, core_mask), per_core, file=opened.file)
+    model = Model(manifest, partial(opener, core_mask), per_core, file=opened.file)
+    try:
+        trial.decide(model)
+    except BaseException:
+        model.close()
+        raise
+    return model
 
 
 def check_options(bundle: str | Path, target: str, core_mask: int, threads: int, vulkan: bool) -> None:
@@ -111,7 +119,13 @@ def _check_sources(bundle: Bundle, stages: Sequence[Stage]) -> None:
 
 
 def _open_stage(
-    bundle: Bundle, chip: str | None, ncnn_engine: OpenNcnn, options: NcnnOptions, core_mask: int, stage: Stage
+    bundle: Bundle,
+    chip: str | None,
+    trial: RuntimeTrial,
+    ncnn_engine: OpenNcnn,
+    options: NcnnOptions,
+    core_mask: int,
+    stage: Stage,
 ) -> Runner:
     libraries = bundle.libraries(stage, PLATFORM)
     if stage.device == "cpu" and libraries:
@@ -124,7 +138,7 @@ def _open_stage(
     if stage.device == "ncnn":
         return ncnn_engine(stage, bundle.file(stage.file), bundle.file(str(stage.weights)), options, libraries)
     if chip:
-        return board.open_stage(bundle, stage, chip, core_mask)
+        return board.open_stage(bundle, stage, chip, core_mask, trial.note_versions)
     from npuport.targets.rknn.simulator import open_stage
 
     return open_stage(bundle, stage)

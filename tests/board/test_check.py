@@ -1,6 +1,9 @@
 import contextlib
 import json
+import runpy
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,10 +12,13 @@ import npuport
 from npuport import isolation, targets
 from npuport.board import remote
 from npuport.board.bench import npu_rows
+from npuport.board.link import DEVICE_FILES
+from npuport.runtime import kernel
 from npuport.targets.isolated_onnx import WORKER
 from tests.doubles.devices import PretendCompiler
 from tests.recipes.vision.test_conversion import photos, queries  # noqa: F401
 
+STORED = Path(__file__).parents[1] / "stored/version_1/bundle"
 CHAIN = """(float[1, 3, 8, 12] x) => (float[1, 8, 4, 8] y) {
     [first] a = Conv(x, w)  [early] b = Sin(a)  [host] c = Neg(b)  [second] d = Conv(c, v)
     [middle] e = Tanh(d)  [late] f = Exp(e)  [last] y = Add(f, d)
@@ -113,7 +119,6 @@ def test_what_is_no_fault_of_the_model_gives_no_verdict(cli, over, device, bundl
 
     for settings, status, sign in (
         ({"chip": "rk3566"}, 2, "--target rk3566"),
-        ({"runtime": "2.0.0"}, 3, "older runtime"),
         ({"runtime": "1.4.0"}, 3, "Invalid RKNN model version"),
         ({"Exp": "unplug it"}, 3, "The connection to board failed"),
     ):
@@ -123,6 +128,20 @@ def test_what_is_no_fault_of_the_model_gives_no_verdict(cli, over, device, bundl
     refused(3, "board doctor")
     device.install("python3", "exit 127")
     refused(3, "npuport native")
+
+
+@pytest.mark.parametrize("runtime", ["2.0.0", "2.10.0"])
+def test_another_runtime_is_tried(cli, over, device, bundle, runtime):
+    device.board(runtime=runtime)
+    status, _, err = cli("board", "check", bundle, *over)
+    assert status == 0 and f"NPU runtime {runtime}, and the bundle was built with toolkit 2.3.2" in err
+    status, _, err = cli("board", "bench", bundle, "--runs", 1, *over)
+    assert status == 0 and "so it is used" in err
+    device.board(runtime=runtime, Exp="Cos")
+    status, _, err = cli("board", "check", bundle, *over)
+    assert status == 1 and "That may be why it fails" in err and recorded(bundle)[0]["versions"]["runtime"] == runtime
+    status, out, err = cli("board", "bench", bundle, *over)
+    assert (status, out) == (3, "") and "does not give the golden outputs" in err
 
 
 def test_a_pass_on_the_golden_samples_hides_no_failure_on_others(cli, over, device, bundle, make_samples, tmp_path):
@@ -145,6 +164,15 @@ def test_real_ncnn_is_checked_and_timed(cli, over, convert):
     assert status == 0 and "main.2 (ncnn)  NRMSE 0.0000  ok" in out and "Board verdict: pass" in out
     status, out, _ = cli("board", "bench", bundle, "--runs", 2, *over)
     assert status == 0 and "By stage: main.0" in out and "cpu  Neg  host" in out
+
+
+@pytest.mark.parametrize("options", [{}, {"fp16_arithmetic": False}, {"fp16_arithmetic": True}])
+def test_the_agent_allows_fp16_arithmetic_only_where_the_stage_says_so(monkeypatch, options):
+    monkeypatch.setitem(sys.modules, "npuport_kernel", kernel)
+    files = {"file": str(STORED / "main.0.param"), "weights": str(STORED / "main.0.bin")}
+    stage = {**files, "options": options, "outputs": [], "threads": 0, "operators": [], "libraries": {}}
+    engine = runpy.run_path(str(DEVICE_FILES / "engines.py"))["Ncnn"](stage, False)
+    assert engine._net.opt.use_fp16_arithmetic == options.get("fp16_arithmetic", False)
 
 
 def test_bench_tries_each_core_mask_and_reads_the_layers_times(cli, over, device, bundle):

@@ -9,6 +9,7 @@ import npuport
 from npuport.board import deploy
 from npuport.runtime.kernel import PLATFORM
 from tests.doubles.bundles import Draft, edit_manifest, graph, one_stage
+from tests.doubles.golden import add_golden
 
 EVERY_LINK = pytest.mark.parametrize("over", ["ssh", "adb", "old adb"], indirect=True)
 ODD = 'it\'s $(touch made) `touch made`; "é" *'
@@ -108,6 +109,16 @@ def test_a_damaged_bundle_or_one_for_another_chip_is_not_sent(cli, over, device,
     os.truncate(bundle / "stage0.rknn", 9)
     status, _, err = cli("board", "deploy", bundle, "--to", "m", *over)
     assert status == 2 and "hash" in err and not list(device.home.iterdir())
+
+
+@pytest.mark.parametrize("runtime", ["2.1.0", "2.3.2", "2.5.0"])
+def test_golden_samples_go_along_to_a_device_with_another_runtime(cli, over, device, tmp_path, runtime):
+    feed = {"x": np.ones((1, 3), np.float32)}
+    bundle = add_golden(one_stage(tmp_path / "b", device="npu"), [feed], [{"y": 2 * feed["x"]}])
+    device.board(runtime=runtime)
+    assert cli("board", "deploy", bundle, "--to", "m", *over)[0] == 0
+    golden = ["golden/main/00.inputs.npz", "golden/main/00.outputs.npz", "parity.json"] * (runtime != "2.3.2")
+    assert listing((device.home / "m").resolve()) == sorted([*golden, "manifest.json", "stage0.rknn"])
 
 
 def with_plugin(folder, factor, code, platform=PLATFORM):

@@ -32,9 +32,43 @@ def test_doctor_says_what_to_fix(cli, over, device, tmp_path):
     device.board(chip="rk3566", driver="0.8.2")
     device.python(lacking="rknnlite")
     status, out, _ = cli("board", "doctor", one_stage(tmp_path / "b", device="npu", toolkit="2.5.0"), *over, "--json")
-    fixes = {name: check["fix"] for name, check in checks(out).items() if not check["ok"]}
+    fixes = {name: check["fix"] for name, check in checks(out).items() if check["fix"]}
     assert status == 3 and list(fixes) == ["chip", "NPU driver", "NPU runtime", "rknn-toolkit-lite2"]
     assert "--target rk3566" in fixes["chip"] and "--toolkit 2.3.2" in fixes["NPU runtime"]
+    assert [name for name in fixes if checks(out)[name]["ok"]] == ["NPU runtime"]
+    assert "github.com/airockchip" in fixes["NPU runtime"]
+
+
+def test_doctor_fails_a_runtime_that_is_too_old_to_try_and_names_a_python_without_a_wheel(cli, over, device, tmp_path):
+    device.board(runtime="1.6.0")
+    device.install("python3", 'case "$2" in *python_version*) echo 3.13.5 ;; *) exit 1 ;; esac')
+    status, out, _ = cli("board", "doctor", one_stage(tmp_path / "b", device="npu"), *over, "--json")
+    assert status == 3 and not checks(out)["NPU runtime"]["ok"]
+    assert "no wheel for Python 3.13" in checks(out)["rknn-toolkit-lite2"]["fix"]
+
+
+@pytest.mark.parametrize("over", ["ssh", "old adb"], indirect=True)
+def test_doctor_checks_the_driver_and_access_to_its_device_node(cli, over, device):
+    def diagnose():
+        status, out, _ = cli("board", "doctor", *over, "--json")
+        return status, checks(out)["NPU driver"]["ok"], checks(out)["NPU device node"]["ok"]
+
+    root = device.folder / "root"
+    device.install("python3", "exit 127")
+    (root / "sys/kernel/debug/rknpu/version").unlink()  # Only root can read it.
+    assert diagnose() == (0, True, True)
+    for node in ("card1", "renderD129"):
+        (root / "dev/dri" / node).unlink()
+    assert diagnose() == (3, True, False)
+    assert not (root / "dev/dri/card1").exists()
+    (root / "dev/dri/card1").mkdir()  # Not even root can open a folder for writing.
+    assert diagnose() == (3, True, False)
+    device.board(driver=None)
+    assert diagnose() == (3, False, False)
+    (root / "dev/rknpu").touch()
+    assert diagnose() == (0, True, True)
+    device.board(chip="rk3399", driver=None)  # A device without an NPU may still run ncnn.
+    assert diagnose() == (0, False, False)
 
 
 @pytest.mark.parametrize("over", ["adb"], indirect=True)

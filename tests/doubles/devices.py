@@ -30,7 +30,7 @@ def program(path, text):
 
 
 class Device:
-    """`login LINE` runs a command line on it. Its `cat` finds the system's files under `root`."""
+    """`login LINE` runs a command line on it, which finds the system's files and device nodes under `root`."""
 
     def __init__(self, folder):
         self.folder, self.home, self.temporary = folder, folder / "home", folder / "tmp"
@@ -44,7 +44,10 @@ class Device:
             "OPENBLAS_NUM_THREADS": 1,
         }
         exports = " ".join(f"{name}={shlex.quote(str(value))}" for name, value in variables.items())
-        program(folder / "login", f'export {exports} SESSION=$PPID; cd "$DEVICE/home"; echo Welcome; exec sh -c "$1"')
+        # The shell opens device nodes itself, so their paths are changed in the command.
+        moved = 'printf %s "$1" | sed -E "s#/dev/dri|/dev/rknpu|/sys/class/#$DEVICE/root&#g"'
+        session = f'export {exports} SESSION=$PPID; cd "$DEVICE/home"; echo Welcome; exec sh -c "$({moved})"'
+        program(folder / "login", session)
         self.install("cat", 'for file in "$@"; do /bin/cat "$DEVICE/root$file"; done')
         self.install("sync", "")  # The real one would wait for every disk of this machine.
         self.python()
@@ -57,14 +60,24 @@ class Device:
         self.install("python3", f'LACKING={shlex.quote(lacking)} exec {shlex.quote(sys.executable)} "$@"')
 
     def board(self, chip="rk3588", runtime="2.3.2", driver="0.9.8", **faults):
-        """A fault is, for an operator, another of the same length to compute, or what else to do on meeting it."""
+        """A fault is, for an operator, another of the same length to compute, or what else to do on meeting it.
+
+        With no `driver`, only the display has DRM nodes.
+        """
         settings = {"chip": chip, "runtime": runtime, "driver": driver, "faults": faults}
         (self.folder / "board.json").write_text(json.dumps(settings))
         files = {
             "proc/device-tree/compatible": f"maker,some-board\0rockchip,{chip}\0",
-            "sys/kernel/debug/rknpu/version": f"RKNPU driver: v{driver}\n",
             "usr/lib/librknnrt.so": f"\x7fELF\0\1\0librknnrt version: {runtime} (0123abcde@2025-04-09T09:09:27)\0\2",
         }
+        nodes = {"card0": "rockchip-drm", "renderD128": "rockchip-drm"}
+        if driver:
+            files["sys/kernel/debug/rknpu/version"] = f"RKNPU driver: v{driver}\n"
+            nodes |= {"card1": "RKNPU", "renderD129": "RKNPU"}
+        for node, owner in nodes.items():
+            files |= {f"sys/class/drm/{node}/device/uevent": f"DRIVER={owner}\n", f"dev/dri/{node}": ""}
+        for stale in ("sys", "dev"):
+            shutil.rmtree(self.folder / "root" / stale, ignore_errors=True)
         for name, text in files.items():
             (self.folder / "root" / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / "root" / name).write_text(text)

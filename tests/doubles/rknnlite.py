@@ -4,14 +4,16 @@ Like the real one, it reports a failure with -1 or None. What would crash a boar
 Its model file is a line of JSON and then an ONNX model, which ONNX Runtime computes.
 """
 
+import importlib.util
 import json
+import logging
 import re
 import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType
 
 import numpy as np
 import onnxruntime
@@ -39,7 +41,15 @@ class Board:
         compatible = folder / "compatible"
         compatible.write_bytes(f"maker,some-board\0rockchip,{self.chip}\0".encode())
         monkeypatch.setattr("npuport.runtime.board.COMPATIBLE", compatible)
-        monkeypatch.setitem(sys.modules, "rknnlite.api", SimpleNamespace(RKNNLite=lambda: RKNNLite(self)))
+        for name in ("_nameToLevel", "_levelToName"):
+            monkeypatch.setattr(logging, name, dict(getattr(logging, name)))
+        package = ModuleType("rknnlite")
+        package.__path__ = []
+        monkeypatch.setitem(sys.modules, "rknnlite", package)
+        # Set and then removed, so that the module which this test imports does not outlast it.
+        monkeypatch.setitem(sys.modules, "rknnlite.api", None)
+        del sys.modules["rknnlite.api"]
+        monkeypatch.setattr(sys, "meta_path", [_Importer(self), *sys.meta_path])
         return self
 
     @property
@@ -49,6 +59,27 @@ class Board:
     @property
     def live(self):
         return [lite for lite in self.instances if not lite.released]
+
+
+class _Importer:
+    def __init__(self, board):
+        self._board = board
+
+    def find_spec(self, name, *_):
+        return importlib.util.spec_from_loader(name, self) if name == "rknnlite.api" else None
+
+    def create_module(self, spec):
+        return None
+
+    def exec_module(self, module):
+        rename_log_levels()
+        module.RKNNLite = lambda: RKNNLite(self._board)
+
+
+def rename_log_levels():
+    """What importing the real wheel does."""
+    logging._levelToName = {50: "C", 40: "E", 30: "W", 20: "I", 10: "D"}
+    logging._nameToLevel = {name: level for level, name in logging._levelToName.items()}
 
 
 class RKNNLite:
@@ -85,6 +116,8 @@ class RKNNLite:
             return _failure("Invalid RKNN format", -1)
         if _major(self._board.runtime) < _major(header["toolkit"]):
             return _failure("Invalid RKNN model version 6", -1)
+        if self._board.runtime != header["toolkit"]:
+            print(f"W RKNN: model version {header['toolkit']} does not match the runtime's", file=sys.stderr)
         self._session, self.core_mask = session, core_mask
         return 0
 

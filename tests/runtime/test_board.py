@@ -2,10 +2,12 @@
 
 import gc
 import itertools
+import logging
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +16,8 @@ from numpy.testing import assert_array_equal
 import npuport
 from npuport import InputError, MissingError, PortError
 from npuport.bundle.manifest import Wire
+from npuport.runtime.board import chip_among
+from npuport.runtime.chips import CHIPS
 from tests.doubles.bundles import DOUBLE, Draft, graph, one_stage
 from tests.doubles.rknnlite import Board
 
@@ -114,7 +118,7 @@ def test_impossible_masks(board, bundle, target, mask):
     [
         ({"chip": "rk3568"}, InputError, "for rk3588, and this board is an rk3568. Convert with --target rk3568"),
         ({"chip": "rk3399"}, MissingError, "rk3399, which npuport cannot run on"),
-        ({"runtime": "1.4.0"}, MissingError, r"refused stage0\.rknn.*2\.3\.2 or newer"),
+        ({"runtime": "1.4.0"}, MissingError, r"(?s)refused stage0\.rknn.*librknnrt.so 2\.3\.2.*github.com/airockchip"),
         ({"runtime": "2.0.0b0"}, MissingError, r"runtime 2\.0\.0, and the bundle was built with toolkit 2\.3\.2"),
     ],
 )
@@ -129,14 +133,38 @@ def test_unfit_boards_are_refused_at_load(board, bundle, fields, error, message)
     ("fields", "warning"),
     [
         ({"driver": "0.8.2"}, "driver is 0.8.2"),
-        ({"reports_version": False}, "needs 2.3.2"),
-        ({"runtime": "2.10.0"}, ""),
+        ({"reports_version": False}, "does not report its version"),
+        ({"runtime": "2.10.0"}, "There are no golden samples here"),
+        ({}, ""),
     ],
 )
 def test_doubtful_versions_warn(board, bundle, caplog, fields, warning):
     board(**fields)
     npuport.load(bundle()).close()
     assert warning in caplog.text if warning else not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("entries", "chip"),
+    [
+        (["onion,rv1103b-omega4", "rockchip,rv1103b"], "rv1103b"),
+        (["rockchip,rv1106b"], "rv1106b"),
+        (["rockchip,rv1103g-38x38-ipc-v10", "rockchip,rv1106g3"], "rv1106"),
+        (["rockchip,rv1126"], "rv1126"),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_longest_name_of_a_chip_wins(monkeypatch, entries, chip, order):
+    monkeypatch.setattr("npuport.runtime.board.CHIPS", dict(list(CHIPS.items())[::order]))
+    assert chip_among(entries) == chip
+
+
+def test_the_applications_log_levels_survive_the_import_of_rknnlite(board, bundle):
+    board()
+    logging.addLevelName(5, "TRACE")
+    npuport.load(bundle()).close()
+    assert [logging.getLevelName(level) for level in (0, 5, 20, 30)] == ["NOTSET", "TRACE", "INFO", "WARNING"]
+    assert [logging.Logger("application", name).level for name in ("TRACE", "INFO", "WARN", "W")] == [5, 20, 30, 30]
 
 
 def test_a_bad_file_releases_the_stages_before_it(board, tmp_path):
@@ -152,6 +180,9 @@ def test_a_board_without_rknnlite_does_not_fall_back(board, bundle, monkeypatch)
     board()
     monkeypatch.setitem(sys.modules, "rknnlite.api", None)
     with pytest.raises(MissingError, match="pip install rknn-toolkit-lite2"):
+        npuport.load(bundle())
+    monkeypatch.setattr("npuport.runtime.rknnlite.sys", SimpleNamespace(version_info=(3, 13, 1)))
+    with pytest.raises(MissingError, match=r"Python 3\.12 or older, because .* no wheel for Python 3\.13"):
         npuport.load(bundle())
 
 

@@ -14,11 +14,13 @@ from npuport.board.link import Link
 from npuport.board.remote import Agent, RemoteStage, open_agent
 from npuport.bundle.folder import Bundle
 from npuport.bundle.manifest import Record, Stage
+from npuport.golden import RuntimeTrial
 from npuport.runtime.chips import CHIPS
 from npuport.runtime.model import Model
 from npuport.runtime.trust import check_trust
 from npuport.tasks.tensors import read_npz
 from npuport.text import printable_lines
+from npuport.toolchain.releases import PACKAGE
 
 SECONDS_A_SETTING = 20
 PROFILED_RUNS = 3
@@ -70,14 +72,18 @@ def bench(bundle: Bundle, link: Link, *, python: str = "python3", runs: int = 50
     """Each graph on its first golden input."""
     check_trust(bundle)
     opened: list[RemoteStage] = []
+    trial = RuntimeTrial(bundle)
     with open_agent(link, python, bundle.manifest) as agent:
 
         def open_stage(stage: Stage) -> Runner:
             opened.append(RemoteStage(agent, stage, bundle.file, 0))
+            if stage.device == "npu":
+                trial.note_versions(agent.npu_report, bundle.manifest.tools.get(PACKAGE, "0"))
             return opened[-1].runner()
 
         graphs = {}
         with Model(bundle.manifest, open_stage) as model:
+            trial.decide(model)
             for name in bundle.manifest.graphs:
                 log.info("Timing %s", name)
                 for each in opened:

@@ -21,9 +21,12 @@ from npuport.loading import check_options
 from npuport.parity.limits import Limits
 from npuport.parity.record import Parity, read_parity
 from npuport.porting.verification import verify_on
+from npuport.runtime.board import check_driver
 from npuport.runtime.model import Model
 from npuport.runtime.trust import check_trust
+from npuport.runtime.versions import advise_runtime, describe_difference
 from npuport.targets.isolated_onnx import WORKER
+from npuport.toolchain.releases import PACKAGE
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +82,7 @@ def check(
             error=error,
             stages=tuple(s.figures(bundle, limits[graph_of[s.stage.name]]) for s in replay.stages if s.calls),
         )
+        _warn_of_versions(agent, done.verdict == "fail")
         # Recorded at once, since the search may be long, and the verdict stands without it.
         add_check(bundle, done)
         if done.verdict == "fail":
@@ -88,6 +92,15 @@ def check(
             done = done.model_copy(update={"wrong": tuple(wrong)})
             add_check(bundle, done)
     return done
+
+
+def _warn_of_versions(agent: Agent, failed: bool) -> None:
+    """The check itself is the trial of a runtime whose version is not the toolkit's."""
+    toolkit = agent.manifest.tools.get(PACKAGE, "0")
+    check_driver(agent.npu_report)
+    if agent.npu_report and (difference := describe_difference(agent.npu_report, toolkit)):
+        outcome = f"That may be why it fails. {advise_runtime(toolkit)}" if failed else "It passes the check on it."
+        log.warning("%s %s", difference, outcome)
 
 
 def _failed(parity: Parity) -> list[str]:

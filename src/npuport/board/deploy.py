@@ -57,8 +57,12 @@ def deploy(bundle: Bundle, link: Link, to: str, *, golden: bool = False, install
         else:
             log.warning("%s shows no Rockchip chip, and this bundle is for %s.", link.name, manifest.target)
         # Only a warning, since an application may bring a runtime of its own.
-        if not (runtime := runtime_check(found, manifest)).ok:
+        if (runtime := runtime_check(found, manifest)).fix:
             log.warning("The NPU runtime of %s: %s. To fix that, %s.", link.name, runtime.detail, runtime.fix)
+            extra = [name for name in device_files(manifest, True) if name not in files]
+            if at_hand := {name: bundle.file(name) for name in extra if (bundle.folder / name).is_file()}:
+                log.info("The golden samples are sent too, so that the runtime can be tested at load.")
+                files |= at_hand
     if plugins and not install_plugins:
         log.info("The plugins go into the bundle only. For rknn_server to find them, pass --install-plugins.")
     installed = plugins if install_plugins else []

@@ -16,17 +16,17 @@ import numpy as np
 
 from npuport.arrays import Array, Runner, Tensors
 from npuport.board.link import DEVICE_FILES, Link
-from npuport.board.survey import ENGINES, OLDEST_PYTHON, WITHOUT_PYTHON, Survey, dotted, survey
+from npuport.board.survey import ENGINES, OLDEST_PYTHON, WITHOUT_PYTHON, Survey, survey
 from npuport.bundle.folder import digest
 from npuport.bundle.manifest import Manifest, Stage
 from npuport.errors import MissingError, PortError
 from npuport.isolation import wire
 from npuport.runtime import kernel
-from npuport.runtime.board import check_chip, check_versions, version_in
+from npuport.runtime.board import check_chip
 from npuport.runtime.chips import CHIPS
 from npuport.runtime.rknn import RknnEngine
+from npuport.runtime.versions import dotted, version_in
 from npuport.text import printable_lines
-from npuport.toolchain.releases import PACKAGE
 
 SECONDS = 600
 # After this, one call of a stage counts as hung.
@@ -49,6 +49,8 @@ class Agent:
         self.link, self.found, self.manifest = link, found, manifest
         self.versions: dict[str, str] = {}
         """Of the engines that have been opened."""
+        self.npu_report = ""
+        """What the NPU runtime says of its versions, once a stage has been opened on it."""
         self._turn, self._numbers = threading.RLock(), itertools.count()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._connection, theirs = socket.socketpair()
@@ -208,6 +210,6 @@ class RemoteStage:
         if self.stage.device != "npu":
             versions[ENGINES[self.stage.device][1]] = printable_lines(report)
         elif "runtime" not in versions:
-            check_versions(report, self._agent.manifest.tools.get(PACKAGE, "0"))
+            self._agent.npu_report = report
             for name, part in (("runtime", "API"), ("driver", "DRV")):
                 versions[name] = dotted(version_in(report, part) or ()) or "unknown"

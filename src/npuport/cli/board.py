@@ -36,15 +36,15 @@ def doctor(
     python: Python = "python3",
     as_json: options.Json = False,
 ) -> None:
-    """Show the device's chip, driver and runtime, and what to fix."""
+    """Show the device's chip, driver, device node and runtime, and what to fix."""
     from npuport.board.link import connect
-    from npuport.board.survey import diagnose
+    from npuport.board.survey import diagnose, lacks_npu_access
     from npuport.bundle.folder import read_bundle
     from npuport.cli.doctor import show_checks
 
     checks = diagnose(connect(ssh, adb, ssh_config), python, read_bundle(bundle).manifest if bundle else None)
     show_checks(checks, as_json)
-    if bundle and not all(each.ok for each in checks):
+    if lacks_npu_access(checks) or (bundle and not all(each.ok for each in checks)):
         raise typer.Exit(MissingError.exit_status)
 
 

@@ -1,8 +1,7 @@
 """Opens NPU stages on a Rockchip board, through RKNNLite."""
 
-import importlib
 import logging
-import re
+from collections.abc import Callable
 from pathlib import Path
 
 from npuport.arrays import Runner
@@ -11,9 +10,10 @@ from npuport.bundle.manifest import Stage
 from npuport.errors import InputError, MissingError
 from npuport.runtime.chips import CHIPS
 from npuport.runtime.rknn import RknnEngine
+from npuport.runtime.rknnlite import import_rknnlite
+from npuport.runtime.versions import OLDEST_DRIVER, advise_runtime, describe_difference, dotted, numbers, version_in
 
 COMPATIBLE = Path("/proc/device-tree/compatible")
-OLDEST_DRIVER = (0, 9, 2)
 INPUT_TYPES = {"int8", "uint8", "int16", "float16", "float32"}
 
 log = logging.getLogger(__name__)
@@ -30,8 +30,9 @@ def detect_chip() -> str | None:
 def chip_among(entries: list[str]) -> str | None:
     """The Rockchip chip that a device tree's `compatible` entries name."""
     names = [entry.removeprefix("rockchip,") for entry in entries if entry.startswith("rockchip,")]
-    # Variants such as rk3588s have the NPU of the chip that they are named after.
-    known = (chip for name in reversed(names) for chip in CHIPS if name.startswith(chip))
+    # Variants such as rk3588s have the NPU of the chip that they are named after, but rv1106b is no rv1106.
+    longest_first = sorted(CHIPS, key=len, reverse=True)
+    known = (chip for name in reversed(names) for chip in longest_first if name.startswith(chip))
     return next(known, names[-1] if names else None)
 
 
@@ -49,18 +50,34 @@ def check_chip(chip: str, target: str) -> None:
         raise InputError(f"This bundle is for {target}, and this board is an {chip}. Convert with --target {chip}.")
 
 
-def open_stage(bundle: Bundle, stage: Stage, chip: str, core_mask: int) -> Runner:
+def check_versions(report: str, toolkit: str) -> None:
+    """Where there are no golden samples: refuse an older runtime, and warn of any other difference."""
+    if not (difference := describe_difference(report, toolkit)):
+        return
+    untested = "There are no golden samples here to test it with: copy golden/ and parity.json with the bundle."
+    runtime = version_in(report, "API")
+    if runtime and runtime < numbers(toolkit):
+        raise MissingError(
+            f"{difference} An older runtime can load a model and still compute it wrongly.\n"
+            f"  {untested}\n  {advise_runtime(toolkit)}"
+        )
+    log.warning("%s %s", difference, untested)
+
+
+def check_driver(report: str) -> None:
+    if (driver := version_in(report, "DRV")) and driver < OLDEST_DRIVER:
+        log.warning("The NPU driver is %s. The vendor advises %s or newer.", dotted(driver), dotted(OLDEST_DRIVER))
+
+
+def open_stage(
+    bundle: Bundle, stage: Stage, chip: str, core_mask: int, on_versions: Callable[[str, str], None] = check_versions
+) -> Runner:
+    """`on_versions` gets the runtime's report of its versions and the toolkit's version, and may refuse them."""
     target, toolkit = bundle.manifest.target, bundle.manifest.tools.get("rknn-toolkit2")
     if toolkit is None:
         raise InputError(f"{bundle.folder} does not record its rknn-toolkit2 version. Convert the model again.")
     check_chip(chip, target)
-    try:
-        lite_type = importlib.import_module("rknnlite.api").RKNNLite
-    except ImportError as error:
-        raise MissingError(
-            f"RKNNLite does not import ({error}).\n  Install it with: pip install rknn-toolkit-lite2"
-        ) from None
-    path = bundle.file(stage.file)
+    lite_type, path = import_rknnlite(), bundle.file(stage.file)
     if others := sorted({wire.engine_dtype or wire.dtype for wire in stage.inputs} - INPUT_TYPES):
         log.warning(
             "Stage %s takes %s, which RKNNLite does not document. Compare its results with the bundle's golden/ files.",
@@ -73,31 +90,11 @@ def open_stage(bundle: Bundle, stage: Stage, chip: str, core_mask: int) -> Runne
         options = {"core_mask": core_mask} if CHIPS[target].cores > 1 else {}
         if lite.load_rknn(str(path)) != 0 or lite.init_runtime(**options) != 0:
             raise MissingError(
-                f"The NPU runtime refused {stage.file}. It needs /usr/lib/librknnrt.so {toolkit} or newer, and access "
-                "to the NPU driver. `Invalid RKNN model version` above means that the library is too old: update it, "
-                "or convert with an older --toolkit."
+                f"The NPU runtime refused {stage.file}. It needs /usr/lib/librknnrt.so, and access to the NPU driver. "
+                f"`Invalid RKNN model version` above means that the library is too old.\n  {advise_runtime(toolkit)}"
             )
-        check_versions(str(lite.get_sdk_version()), toolkit)
+        on_versions(str(lite.get_sdk_version()), toolkit)
     except BaseException:
         lite.release()
         raise
     return RknnEngine(stage, lite)
-
-
-def check_versions(report: str, toolkit: str) -> None:
-    runtime, driver = version_in(report, "API"), version_in(report, "DRV")
-    if runtime is None:
-        log.warning("The NPU runtime does not report its version. This bundle needs %s or newer.", toolkit)
-    elif runtime < tuple(map(int, re.findall(r"\d+", toolkit)[:3])):
-        raise MissingError(
-            f"This board has NPU runtime {'.'.join(map(str, runtime))}, and the bundle was built with toolkit "
-            f"{toolkit}. An older runtime can load a model and still compute it wrongly.\n"
-            "  Update /usr/lib/librknnrt.so, or convert with an older --toolkit."
-        )
-    if driver and driver < OLDEST_DRIVER:
-        log.warning("The NPU driver is %s. The vendor advises 0.9.2 or newer.", ".".join(map(str, driver)))
-
-
-def version_in(report: str, part: str) -> tuple[int, ...] | None:
-    found = re.search(part + r"\D*(\d+)\.(\d+)\.(\d+)", report)
-    return tuple(map(int, found.groups())) if found else None

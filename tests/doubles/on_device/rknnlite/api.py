@@ -11,6 +11,7 @@ _DEVICE = Path(os.environ["DEVICE"])
 _SETTINGS = json.loads((_DEVICE / "board.json").read_text())
 _FAULTS = _SETTINGS.pop("faults")
 _double = runpy.run_path(str(Path(__file__).parents[2] / "rknnlite.py"))
+_double["rename_log_levels"]()
 _COLUMNS = "ID   OpType   DataType Target InputShape   OutputShape   Cycles(DDR/NPU/Total)"
 
 
