@@ -33,14 +33,16 @@ class Form:
     zero: int = 0
     row_multiple: int = 1
     gap: int = 0
-    """Padding after each block of channels, which the attributes do not describe."""
+    """Values of padding after each block of channels or after a plain tensor, beyond what aligns H×W to 4."""
 
     def __str__(self):
         layout, block, stride = "plain", 1, 0
         if len(self.shape) == 4:
             layout, block = self.layout, {"nhwc": self.shape[1], "nchw": 1, "nc1hwc2": 8}[self.layout]
             stride = -(-self.shape[3] // self.row_multiple) * self.row_multiple
-        return _words(self.type, layout, self.scale, self.zero, block, stride, self.gap, len(self.shape), *self.shape)
+        pixels = self.shape[2] * stride if layout == "nc1hwc2" else 1
+        gap = self.gap + (-pixels % 4 * block if pixels > 1 else 0)
+        return _words(self.type, layout, self.scale, self.zero, block, stride, gap, len(self.shape), *self.shape)
 
 
 def model_file(inputs, outputs, cases=(), *, chip="rk3588", toolkit="2.3.2", operator=None, attributes=None):

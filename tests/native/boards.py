@@ -1,32 +1,12 @@
-"""Gives bundles the files that the double of the C API loads, and golden samples."""
-
-import json
+"""Gives bundles the files that the double of the C API loads."""
 
 import numpy as np
 
-from npuport.bundle.folder import digest, read_bundle
-from npuport.parity.limits import limits_for
+from npuport.bundle.folder import read_bundle
 from npuport.runtime.cpu import CpuEngine
 from npuport.runtime.model import Model
-from npuport.tasks.tensors import write_npz
-from tests.doubles.bundles import edit_manifest
+from tests.doubles.golden import rehash
 from tests.doubles.rknn_files import Form, model_file
-
-
-def rehash(bundle):
-    paths = (path for path in bundle.rglob("*") if path.is_file() and path.name != "manifest.json")
-    files = {path.relative_to(bundle).as_posix(): digest(path) for path in paths}
-    edit_manifest(bundle, lambda fields: fields.update(files=files))
-    return bundle
-
-
-def add_golden(bundle, feeds, answers, precision="fp16"):
-    (bundle / "golden/main").mkdir(parents=True)
-    for number, (feed, answer) in enumerate(zip(feeds, answers, strict=True)):
-        write_npz(bundle / f"golden/main/{number:02}.inputs.npz", feed)
-        write_npz(bundle / f"golden/main/{number:02}.outputs.npz", answer)
-    (bundle / "parity.json").write_text(json.dumps({"limits": limits_for(precision).model_dump()}))
-    return rehash(bundle)
 
 
 class _Recorder:

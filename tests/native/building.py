@@ -19,7 +19,8 @@ EXAMPLES = HERE.parents[1] / "examples"
 LIBRARIES = Path(os.environ.get("NPUPORT_TEST_LIBRARIES", HERE.parents[1] / "build/native"))
 JSON = Path("/usr/include/nlohmann")
 WARNINGS = "-Wall -Wextra -Werror"
-SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -g1"
+# The check of virtual calls needs type information, which ncnn is built without, as it is for Android.
+SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr -fno-sanitize-recover=all -g1"
 ENGINES = {
     "NPUPORT_NCNN": "ON",
     "ncnn_ROOT": LIBRARIES / "ncnn",
@@ -28,12 +29,6 @@ ENGINES = {
     # conda-forge's build needs the newer C++ library that lies beside it.
     "CMAKE_EXE_LINKER_FLAGS": "-Wl,--allow-shlib-undefined",
 }
-_DRIVER = f"""
-add_executable(driver "{HERE}/driver.cpp")
-target_include_directories(driver PRIVATE npuport/src npuport/replay)
-target_link_libraries(driver PRIVATE npuport)
-target_compile_definitions(driver PRIVATE $<$<BOOL:${{NPUPORT_NCNN}}>:WITH_NCNN>)
-"""
 
 
 def succeed(*command, **options):
@@ -45,7 +40,7 @@ def succeed(*command, **options):
 def project_for(folder, chip="rk3588"):
     write_project(one_stage(folder / "bundle", device="npu", target=chip), folder / "app")
     with (folder / "app/CMakeLists.txt").open("a") as file:
-        file.write(_DRIVER)
+        file.write(f'include("{HERE}/driver.cmake")\n')
     return folder / "app"
 
 
@@ -59,6 +54,12 @@ def compile_project(source, folder, *flags, **settings):
     return folder
 
 
+def read_alignments(path):
+    """Of the segments that a program or library loads."""
+    lines = succeed("readelf", "--program-headers", "--wide", path).splitlines()
+    return {int(line.split()[-1], 16) for line in lines if line.lstrip().startswith("LOAD")}
+
+
 class Refusal(Exception):
     def __init__(self, status, message):
         super().__init__(f"{status}: {message}")
@@ -69,7 +70,15 @@ class Programs:
     folder: Path
     launcher: tuple = ()
 
-    def start(self, name, *arguments, stdin=b"", **environment):
+    def start(self, name, *arguments, **options):
+        done = self._execute(name, *arguments, **options)
+        return done.returncode, done.stdout.decode()
+
+    def load(self, bundle, mode="run", **environment):
+        """The warnings that loading gives."""
+        return self._execute("driver", bundle, mode, **environment).stderr.decode().splitlines()
+
+    def _execute(self, name, *arguments, stdin=b"", **environment):
         command = [*self.launcher, self.folder / name, *map(str, arguments)]
         # A sanitizer's report must not pass for a refusal.
         environment = {**os.environ, "ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99", **environment}
@@ -78,7 +87,7 @@ class Programs:
         assert done.returncode in (0, 1, 2, 3), done.stderr.decode()
         if done.returncode and not done.stdout:
             raise Refusal(done.returncode, done.stderr.decode())
-        return done.returncode, done.stdout.decode()
+        return done
 
     def replay(self, bundle, *flags, **environment):
         status, text = self.start("replay", bundle, "--json", "--runs", 1, *flags, **environment)

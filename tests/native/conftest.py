@@ -2,7 +2,6 @@ import os
 import re
 import runpy
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,22 +73,22 @@ def old_glibc(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def vendor_headers(tmp_path_factory):
+def vendor_headers(tmp_path_factory, vendor_sdk):
     """The runtime and the double, both compiled against the real declarations."""
-    if "RKNN_SDK" not in os.environ:
-        pytest.skip("set RKNN_SDK to a copy of airockchip/rknn-toolkit2")
     folder = tmp_path_factory.mktemp("vendor_headers")
-    headers = Path(os.environ["RKNN_SDK"], "rknpu2/runtime/Linux/librknn_api/include").resolve()
+    headers = vendor_sdk / "rknpu2/runtime/Linux/librknn_api/include"
     _programs(folder, headers=headers, CMAKE_UNITY_BUILD="ON")
     return Programs(folder / "build")
 
 
 @pytest.fixture(scope="session")
 def mini(tmp_path_factory):
-    """For rv1106, whose library lacks many calls."""
-    folder = tmp_path_factory.mktemp("mini")
-    _programs(folder, chip="rv1106", CMAKE_UNITY_BUILD="ON")
-    return Programs(folder / "build")
+    """For rv1106, whose library lacks many calls. Debian's 32-bit glibc compiler stands in for the vendor's."""
+    folder, compiler = tmp_path_factory.mktemp("mini"), ("arm-linux-gnueabihf-g++", "-mfp16-format=ieee", "-Wno-psabi")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RK_RV1106_TOOLCHAIN", "/usr/bin/arm-linux-gnueabihf")
+        _programs(folder, "armhf-uclibc", compiler, chip="rv1106", CMAKE_UNITY_BUILD="ON")
+    return Programs(folder / "build", ("qemu-arm", "-L", "/usr/arm-linux-gnueabihf"))
 
 
 _LONG = ("sanitized", "aarch64", "old_glibc", "vendor_headers")

@@ -7,16 +7,9 @@
 
 #include "npz.h"
 #ifdef WITH_NCNN
-#include <layer.h>
 #include <net.h>
 
-struct Negate : ncnn::Layer {
-  Negate() { one_blob_only = support_inplace = true; }
-  int forward_inplace(ncnn::Mat& mat, const ncnn::Option&) const override {
-    for (size_t at = 0; at < mat.total(); ++at) mat[at] = -mat[at];
-    return 0;
-  }
-};
+ncnn::Layer* create_negate(void*);
 #endif
 
 using namespace npuport;
@@ -67,9 +60,10 @@ int main(int count, char** words) try {
   options.plugins = mode != "apart";
 #ifdef WITH_NCNN
   if (mode == "negate") {
-    options.prepare_ncnn = [](ncnn::Net& net) {
-      net.register_custom_layer("Negate", [](void*) -> ncnn::Layer* { return new Negate; });
-    };
+    options.prepare_ncnn = [](ncnn::Net& net) { net.register_custom_layer("Negate", create_negate); };
+  }
+  if (mode == "arithmetic") {
+    options.prepare_ncnn = [](ncnn::Net& net) { std::cout << (net.opt.use_fp16_arithmetic ? "fp16\n" : "fp32\n"); };
   }
 #endif
   if (mode == "threads") return in_threads(Model(folder), feeds), 0;

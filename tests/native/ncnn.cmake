@@ -13,3 +13,6 @@ foreach(layer
     yolov3detectionoutput)
   set(WITH_LAYER_${layer} OFF CACHE BOOL "")
 endforeach()
+# These are the defaults for Android, which ncnn's release workflow leaves as they are.
+set(NCNN_DISABLE_RTTI ON CACHE BOOL "")
+set(NCNN_DISABLE_EXCEPTION ON CACHE BOOL "")

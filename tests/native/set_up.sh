@@ -5,7 +5,7 @@ mkdir -p "$1"
 folder=$(cd "$1" && pwd)
 python=${PYTHON:-python3}
 
-packages="cmake g++ make g++-aarch64-linux-gnu qemu-user libkissfft-dev"
+packages="cmake g++ make g++-aarch64-linux-gnu g++-arm-linux-gnueabihf qemu-user libkissfft-dev"
 command -v javac >/dev/null || packages="$packages default-jdk-headless"
 if ! dpkg -s $packages >/dev/null 2>&1; then
     sudo=$([ "$(id -u)" = 0 ] || echo sudo)
@@ -20,7 +20,10 @@ fi
 
 [ -d "$folder/ziglang" ] || "$python" -m pip install --no-compile --target "$folder" ziglang
 
-if [ ! -d "$folder/ncnn" ]; then
+# A build with other options is replaced.
+options=$(dirname "$0")/ncnn.cmake
+if ! cmp -s "$options" "$folder/ncnn/options.cmake"; then
+    rm -rf "$folder/ncnn"
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
     version=$("$python" -c 'import importlib.metadata; print(importlib.metadata.version("ncnn"))')
@@ -29,7 +32,8 @@ if [ ! -d "$folder/ncnn" ]; then
         >"$scratch/log" 2>&1 || true
     set -- "$scratch"/pip-download-*/ncnn*/CMakeLists.txt
     [ -f "$1" ] || { cat "$scratch/log" >&2; exit 3; }
-    cmake -C "$(dirname "$0")/ncnn.cmake" -S "$(dirname "$1")" -B "$scratch/build"
+    cmake -C "$options" -S "$(dirname "$1")" -B "$scratch/build"
     cmake --build "$scratch/build" --parallel "${JOBS:-$(nproc)}"
     cmake --install "$scratch/build" --prefix "$folder/ncnn"
+    cp "$options" "$folder/ncnn/options.cmake"
 fi

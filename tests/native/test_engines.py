@@ -1,6 +1,7 @@
 """Bundles that `convert` has made, on real ncnn and ONNX Runtime, under ASan and UBSan."""
 
 import json
+import shutil
 
 import numpy as np
 import onnx
@@ -8,10 +9,13 @@ import pytest
 
 import npuport
 from tests.doubles.bundles import edit_manifest, one_stage
-from tests.native.boards import record, rehash
-from tests.native.building import Refusal, assert_same
+from tests.doubles.golden import rehash
+from tests.native.boards import record
+from tests.native.building import HERE, LIBRARIES, Refusal, assert_same, succeed
 
 pytestmark = pytest.mark.native
+
+STORED = HERE.parent / "stored/version_1/bundle"
 
 
 def devices(bundle):
@@ -73,6 +77,36 @@ def test_an_application_registers_ncnn_layers(sanitized, tmp_path):
     assert_same(sanitized.run(rehash(bundle), {"x": x}, mode="negate"), [{"y": -x}])
     with pytest.raises(Refusal, match=r"(?s)1: .*prepare_ncnn"):
         sanitized.run(bundle)
+
+
+def test_ncnn_is_built_as_its_release_for_android_is():
+    """Otherwise no test here would notice a layer that needs RTTI."""
+    (library,) = LIBRARIES.glob("ncnn/lib*/libncnn.a")
+    symbols = succeed("nm", "--demangle", library)
+    assert "vtable for ncnn::Layer\n" in symbols
+    assert "typeinfo for ncnn::Layer\n" not in symbols and "__cxa_throw" not in symbols
+
+
+@pytest.mark.parametrize(
+    ("options", "arithmetic"),
+    [({}, "fp32"), ({"fp16_arithmetic": False}, "fp32"), ({"fp16_arithmetic": True}, "fp16")],
+)
+def test_fp16_arithmetic_is_on_only_where_the_stage_says_so(sanitized, tmp_path, options, arithmetic):
+    """What prepare_ncnn finds, on a bundle that an earlier release wrote."""
+    bundle = shutil.copytree(STORED, tmp_path / "bundle")
+    edit_manifest(bundle, lambda m: _stage(m)["options"].update(options))
+    assert sanitized.start("driver", bundle, "arithmetic") == (0, f"{arithmetic}\n")
+
+
+def test_the_starter_program_runs_a_bundle_with_dynamic_axes(sanitized, write_model, make_samples, tmp_path):
+    model = write_model("(float[1,3,H,W] x) => (float[1,4,h,w] y) { y = Conv(x, k) }", k=(4, 3, 3, 3))
+    feeds = [feed for size in (9, 12, 16) for feed in make_samples(2, size, x=(1, 3, size, size + 1))]
+    bundle = npuport.convert(model, target="ncnn", output=tmp_path / "bundle", samples=feeds).path
+    golden = np.load(bundle / "golden/main/00.outputs.npz")["y"]
+    assert sanitized.start("app", bundle) == (0, f"y: float32 {list(golden.shape)}\n")
+    shutil.rmtree(bundle / "golden")
+    with pytest.raises(Refusal, match=r"(?s)2: .*runs on zeros.*does not take inputs of these sizes"):
+        sanitized.start("app", bundle)
 
 
 def _stage(manifest):

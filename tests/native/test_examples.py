@@ -17,7 +17,7 @@ from npuport.tasks.detect import detect
 from npuport.tasks.speech import Transcript, listen, transcribe
 from tests.doubles.blueprints import publish_on_cpu
 from tests.doubles.bundles import one_stage
-from tests.native.boards import rehash
+from tests.doubles.golden import rehash
 from tests.native.building import ENGINES, EXAMPLES, SANITIZERS, WARNINGS, Programs, Refusal, compile_project
 from tests.recipes.speech.conftest import clips, whisper_folder  # noqa: F401
 

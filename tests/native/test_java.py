@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -14,6 +15,9 @@ from npuport.parity.gate import compare
 from npuport.parity.record import read_parity
 from npuport.tasks.tensors import read_npz
 from tests.doubles.bundles import Draft, graph, one_stage
+from tests.doubles.golden import add_golden
+from tests.doubles.rknn_files import build_sdk
+from tests.native.boards import record
 from tests.native.building import ENGINES, EXAMPLES, HERE, LIBRARIES, compile_project, succeed
 
 pytestmark = pytest.mark.native
@@ -22,8 +26,9 @@ pytestmark = pytest.mark.native
 @pytest.fixture(scope="module")
 def java(tmp_path_factory):
     folder, example = tmp_path_factory.mktemp("java"), EXAMPLES / "android/src/main"
-    write_project(one_stage(folder / "bundle"), folder / "app")
-    compile_project(example / "cpp", folder / "build", APP=folder / "app", CMAKE_UNITY_BUILD="ON", **ENGINES)
+    write_project(one_stage(folder / "bundle", device="npu"), folder / "app")
+    settings = {"APP": folder / "app", "RKNN_SDK": build_sdk(folder / "sdk"), "CMAKE_UNITY_BUILD": "ON", **ENGINES}
+    compile_project(example / "cpp", folder / "build", **settings)
     shipped = [*(folder / "app").rglob("*.java"), example / "java/npuport/example/Transcriber.java"]
     succeed("javac", "--release", 8, "-Xlint:all", "-Werror", "-d", folder, *shipped)
     succeed("javac", "-encoding", "utf8", "-cp", folder, "-d", folder, HERE / "Check.java")
@@ -31,8 +36,8 @@ def java(tmp_path_factory):
     # The JVM would load the system's C++ library first, which is too old for conda-forge's ONNX Runtime.
     environment = {**os.environ, "LC_ALL": "C.UTF-8", "LD_PRELOAD": str(LIBRARIES / "onnxruntime/lib/libstdc++.so.6")}
 
-    def run(*arguments):
-        text = succeed("java", *flags, "-cp", folder, "Check", *arguments, env=environment, cwd=folder)
+    def run(*arguments, **variables):
+        text = succeed("java", *flags, "-cp", folder, "Check", *arguments, env=environment | variables, cwd=folder)
         assert "WARNING" not in text
         return text.splitlines()
 
@@ -52,6 +57,17 @@ def test_the_golden_check_passes(java, converted, tmp_path, name):
         ]
         pairs = ((str(at), wanted, dict(tensors[2 * at : 2 * at + 2])) for at, wanted in enumerate(expected))
         assert compare(pairs, read_parity(read_bundle(bundle)).limits).verdict == "pass"
+
+
+def test_a_reader_may_lack_the_golden_samples(java, tmp_path, make_samples):
+    text, feeds = "g (float[1,3,9,7] x) => (float[1,3,9,7] y) { y = Neg(x) }", make_samples(2, x=(1, 3, 9, 7))
+    bundle = one_stage(tmp_path / "bundle", text, "npu")
+    expected = record(bundle, feeds)
+    feeds[0]["x"].tofile(tmp_path / "x.raw")
+    (checked,) = java("mapped", add_golden(bundle, feeds, expected), tmp_path / "x.raw", RKNN_DOUBLE_SCRAMBLE="1")
+    np.testing.assert_allclose(json.loads(checked)[2], expected[0]["y"].ravel(), 1e-6)
+    shutil.rmtree(bundle / "golden")
+    assert java("mapped", bundle, tmp_path / "x.raw") == [checked]
 
 
 def test_state_is_carried_until_a_reset(java, tmp_path):

@@ -8,8 +8,10 @@ import pytest
 
 import npuport
 from npuport.bundle.folder import read_bundle
+from npuport.porting.assembly import GOLDEN_PER_BUCKET
 from npuport.runtime.cpu import CpuEngine
 from tests.doubles.bundles import edit_manifest
+from tests.doubles.golden import rehash
 from tests.doubles.operators import (  # noqa: F401
     MIXED,
     MIXED_WEIGHTS,
@@ -20,7 +22,6 @@ from tests.doubles.operators import (  # noqa: F401
     write_mix,
 )
 from tests.doubles.rknn_files import Form, model_file
-from tests.native.boards import rehash
 from tests.native.building import Refusal, assert_same
 
 SAMPLER = """(float[2,3,5,7] x, float[2,4,6,2] grid) => (float[2,3,4,6] y) {
@@ -63,6 +64,20 @@ def test_a_plugin_is_registered_with_each_context(programs, on_cpu, calls):
 
 
 @pytest.mark.native
+def test_the_operators_of_a_stage_are_registered_in_one_call(plain, toolkit, tmp_path, calls):
+    model, bundle = save_model(tmp_path / "m.onnx", MIXED, **MIXED_WEIGHTS), tmp_path / "bundle"
+    options = {"op": [write_mix(tmp_path / "Mix"), "ArgMax"], "allow_cpu": True}
+    npuport.convert(model, target="rk3588", samples=seeded(x=(1, 3, 7, 8)), output=bundle, **options)
+    (stage,) = read_bundle(bundle).manifest.graphs["main"].buckets[0].plugin_stages
+    assert sorted(call.operator for call in stage.operators) == ["ArgMax", "Mix", "Mix"]
+    forms = ([Form(wire.engine_shape or wire.shape) for wire in wires] for wires in (stage.inputs, stage.outputs))
+    (bundle / stage.file).write_bytes(model_file(*forms, toolkit="2.5.0"))
+    shutil.rmtree(bundle / "golden")
+    assert plain.load(rehash(bundle), **calls.environment) == []
+    assert calls["rknn_register_custom_ops"] == [2]
+
+
+@pytest.mark.native
 def test_a_plugin_refuses_a_model_that_is_not_its_own(programs, on_cpu, tmp_path):
     for changes in ({"signature0": 1}, {"count2": 143}):
         bundle = for_the_double(shutil.copytree(on_cpu[0], tmp_path / next(iter(changes))), **changes)
@@ -76,7 +91,8 @@ def test_a_gpu_plugin_imports_each_buffer_once(request, build, on_gpu, calls):
     """The double itself fails on a buffer that is not released."""
     programs, (bundle, expected) = request.getfixturevalue(build), on_gpu
     assert_same(programs.run(bundle, *FEEDS, **calls.environment), expected, 1e-5)
-    assert calls["rknn_init"] == [1024] and len(calls["clImportMemoryARM"]) == 3 and len(calls["rknn_run"]) == 3
+    assert calls["rknn_init"] == [1024] and len(calls["clImportMemoryARM"]) == 3
+    assert len(calls["rknn_run"]) == GOLDEN_PER_BUCKET + len(FEEDS)
     with pytest.raises(Refusal, match="1: cstGridSample: clImportMemoryARM returned -59"):
         programs.run(bundle, FEEDS[0], RKNN_DOUBLE_FAIL="clImportMemoryARM")
 

@@ -8,6 +8,8 @@ import pytest
 from npuport.errors import InputError
 from npuport.native.project import write_project
 from tests.doubles.bundles import DOUBLE, Draft, graph, one_stage
+from tests.doubles.command_line import cli  # noqa: F401
+from tests.native.building import HERE, compile_project, read_alignments, succeed
 
 
 def test_the_command_writes_a_project_with_the_bundles_engines(tmp_path):
@@ -19,12 +21,15 @@ def test_the_command_writes_a_project_with_the_bundles_engines(tmp_path):
     assert f"'{tmp_path}/my bundle'" in printed
     assert _options(tmp_path / "a/app") == ["RKNN", "ONNXRUNTIME"]
     presets = json.loads((tmp_path / "a/app/CMakePresets.json").read_text())["configurePresets"]
-    assert [preset["name"] for preset in presets] == ["host", "aarch64", "aarch64-old-glibc", "android"]
+    assert [preset["name"] for preset in presets] == ["host", "aarch64", "aarch64-old-glibc", "armhf-uclibc", "android"]
 
 
-def test_a_chip_without_fp16_takes_the_smaller_library(tmp_path):
+@pytest.mark.parametrize("chip", ["rv1103", "rv1106", "rv1103b", "rv1106b"])
+def test_a_chip_with_the_mini_runtime_takes_the_32_bit_toolchain(cli, tmp_path, chip):  # noqa: F811
     (tmp_path / "app").mkdir()
-    write_project(one_stage(tmp_path / "bundle", device="npu", target="rv1106"), tmp_path / "app")
+    status, out, _ = cli("native", one_stage(tmp_path / "bundle", device="npu", target=chip), "-o", tmp_path / "app")
+    assert status == 0 and "--preset armhf-uclibc -DRKNN_SDK=FOLDER" in out and "--preset aarch64" not in out
+    assert "export RK_RV1106_TOOLCHAIN=FOLDER/bin/arm-rockchip830-linux-uclibcgnueabihf" in out
     assert _options(tmp_path / "app") == ["RKNN", "RKNN_MINI"]
 
 
@@ -52,9 +57,25 @@ def test_nothing_of_the_users_is_replaced(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
-def test_a_missing_ndk_is_named(tmp_path, monkeypatch):
-    monkeypatch.setenv("ANDROID_NDK_HOME", str(tmp_path))
+@pytest.mark.parametrize(
+    ("preset", "variable"), [("android", "ANDROID_NDK_HOME"), ("armhf-uclibc", "RK_RV1106_TOOLCHAIN")]
+)
+def test_a_missing_toolchain_is_named(tmp_path, monkeypatch, preset, variable):
+    monkeypatch.setenv(variable, str(tmp_path))
     write_project(one_stage(tmp_path / "bundle"), tmp_path / "app")
-    done = subprocess.run(["cmake", "--preset", "android"], cwd=tmp_path / "app", capture_output=True, text=True)
+    done = subprocess.run(["cmake", "--preset", preset], cwd=tmp_path / "app", capture_output=True, text=True)
     assert done.returncode
-    assert "Set ANDROID_NDK_HOME" in done.stderr
+    assert f"Set {variable}" in " ".join(done.stderr.split())
+
+
+@pytest.mark.native
+def test_everything_built_for_android_suits_pages_of_16_kb(tmp_path, monkeypatch):
+    folder = tmp_path / "ndk/build/cmake"
+    shutil.copytree(HERE.parent / "doubles/ndk", folder)
+    succeed("ar", "rc", folder / "liblog.a")
+    monkeypatch.setenv("ANDROID_NDK_HOME", str(tmp_path / "ndk"))
+    write_project(one_stage(tmp_path / "bundle"), tmp_path / "app")
+    settings = {"NPUPORT_ONNXRUNTIME": "OFF", "CMAKE_UNITY_BUILD": "ON"}
+    build = compile_project(tmp_path / "app", tmp_path / "build", "--preset", "android", **settings)
+    for built in ("app", "replay", "npuport/libnpuport_jni.so"):
+        assert read_alignments(build / built) == {16384}

@@ -8,8 +8,8 @@ from npuport.bundle.task import TaskSpec
 from npuport.parity.gate import compare
 from npuport.parity.limits import limits_for
 from tests.doubles.bundles import Draft, graph
+from tests.doubles.golden import add_golden, rehash
 from tests.doubles.rknn_files import Form, model_file
-from tests.native.boards import add_golden, rehash
 from tests.native.building import Refusal
 
 RANDOM = np.random.default_rng(0)

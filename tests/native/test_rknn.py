@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from tests.doubles.bundles import one_stage
+from tests.doubles.golden import add_golden, rehash
 from tests.doubles.rknn_files import Form, model_file
-from tests.native.boards import add_golden, record, rehash
+from tests.native.boards import record
 from tests.native.building import Refusal, assert_same
 
-MIXED = """g (float[2,11,3,5] x, float[1,4,2] s) => (float[2,11,3,5] y, float[1,4,2] t) {
+MIXED = """g (float[2,11,4,5] x, float[1,4,2] s) => (float[2,11,4,5] y, float[1,4,2] t) {
     y = Neg(x)
     t = Add(s, s)
 }"""
@@ -24,7 +25,7 @@ FORMS = {
 
 @pytest.fixture
 def feeds(make_samples):
-    return make_samples(5, x=(2, 11, 3, 5), s=(1, 4, 2))
+    return make_samples(5, x=(2, 11, 4, 5), s=(1, 4, 2))
 
 
 @pytest.fixture
@@ -45,6 +46,32 @@ def test_padding_that_is_not_described_leads_to_copies(programs, bundle, feeds, 
     expected = record(bundle, feeds, partial(Form, gap=8))
     assert_same(programs.run(bundle, *feeds, **calls.environment), expected)
     assert not calls["rknn_set_io_mem"]
+
+
+def padded_bundle(folder, make_samples, shape, chip="rk3588", **form):
+    """Only the output's form is changed."""
+    kind, feeds = f"float{list(shape)}", make_samples(2, x=shape)
+    bundle = one_stage(folder / "bundle", f"g ({kind} x) => ({kind} y) {{ y = Neg(x) }}", "npu", target=chip)
+    feeds = [{"x": feed["x"].astype(np.float16).astype(np.float32)} for feed in feeds]
+    cases = [[feed["x"], -feed["x"]] for feed in feeds]
+    forms = [Form(shape, layout="nhwc")], [Form(shape, **form)]
+    (bundle / "stage0.rknn").write_bytes(model_file(*forms, cases, chip=chip))
+    return rehash(bundle), feeds, [{"y": y} for _, y in cases]
+
+
+# 120 channels have exactly the size of 16 planes without padding, and 320 channels more blocks than they need.
+PADDED = [((2, 11, 3, 5), {}), ((1, 120, 3, 5), {}), ((1, 320, 7, 7), {}), ((1, 10), {"gap": 6})]
+
+
+@pytest.mark.parametrize(("shape", "form"), PADDED)
+def test_a_padded_output_is_read_in_place_once_golden_samples_confirm_it(
+    programs, tmp_path, make_samples, calls, shape, form
+):
+    bundle, feeds, expected = padded_bundle(tmp_path, make_samples, shape, **form)
+    assert_same(programs.run(bundle, *feeds, **calls.environment), expected)
+    assert (len(calls["rknn_set_io_mem"]), len(calls["rknn_inputs_set"])) == (0, 2)
+    assert_same(programs.run(add_golden(bundle, feeds, expected), *feeds, **calls.environment), expected)
+    assert (len(calls["rknn_set_io_mem"]), len(calls["rknn_inputs_set"])) == (2, 2)
 
 
 def test_fp16_is_rounded_as_numpy_rounds_it(programs, tmp_path):
@@ -84,13 +111,12 @@ def test_a_call_that_fails_is_reported_and_leaks_nothing(programs, bundle, feeds
         programs.run(bundle, *feeds, mode=mode, RKNN_DOUBLE_FAIL=f"rknn_{call}")
 
 
-def test_another_chip_or_an_older_runtime_is_refused(programs, bundle, feeds):
+def test_another_chip_or_a_far_older_runtime_is_refused(programs, bundle, feeds):
     record(bundle, feeds)
     with pytest.raises(Refusal, match=r"3: .*needs an rk3588"):
         programs.run(bundle, RKNN_DOUBLE_CHIP="rk3566")
-    with pytest.raises(Refusal, match=r"3: .*runtime 1.6.0 .*toolkit 2.3.2"):
+    with pytest.raises(Refusal, match=r"3: .*too old. Use version 2.3.2 .*github.com/airockchip"):
         programs.run(bundle, RKNN_DOUBLE_VERSION="1.6.0")
-    assert programs.run(bundle, feeds[0], RKNN_DOUBLE_VERSION="2.10.0")
 
 
 def test_a_result_in_another_order_is_refused(programs, tmp_path):
@@ -108,3 +134,13 @@ def test_the_smaller_library_runs_without_copies(mini, tmp_path, feeds):
     record(bundle, feeds, partial(Form, gap=8))
     with pytest.raises(Refusal, match=r"1: .*layout that npuport does not know"):
         mini.run(bundle)
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(("shape", "form"), [*PADDED, ((1, 40, 1, 1), {})])
+def test_the_smaller_library_reads_padded_outputs(mini, tmp_path, make_samples, shape, form):
+    bundle, feeds, expected = padded_bundle(tmp_path, make_samples, shape, "rv1106", **form)
+    assert_same(mini.run(bundle, *feeds), expected)
+    assert mini.replay(add_golden(bundle, feeds, expected))["verdict"] == "pass"
+    with pytest.raises(Refusal, match=r"1: On this device, .* does not give the golden outputs"):
+        mini.run(bundle, RKNN_DOUBLE_SCRAMBLE="1")

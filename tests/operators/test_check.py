@@ -1,9 +1,7 @@
-import os
 import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,6 +13,7 @@ from npuport.operators.checking import seeded_uses
 from npuport.operators.package import read_package
 from tests.doubles.devices import program
 from tests.doubles.operators import edit, needs_opencl
+from tests.native.building import read_alignments
 
 FILES = {"cpu": "kernel.c", "gpu": "kernel.cl"}
 BOTH = ["cpu", pytest.param("gpu", marks=needs_opencl)]
@@ -158,13 +157,13 @@ def test_android_takes_the_ndks_compiler(cli, emboss_in_c, tmp_path, monkeypatch
     )
     monkeypatch.setenv("ANDROID_NDK_HOME", str(tmp_path / "ndk"))
     assert cli(*arguments)[0] == 0 and is_aarch64(tmp_path / "librkcst_Emboss.so")
+    assert read_alignments(tmp_path / "librkcst_Emboss.so") == {16384}
 
 
 @pytest.mark.native
-@pytest.mark.skipif("RKNN_SDK" not in os.environ, reason="set RKNN_SDK to a copy of airockchip/rknn-toolkit2")
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
-def test_the_vendors_headers_give_the_same_plugin(device, tmp_path):
-    package, sdk = read_package("GridSample"), Path(os.environ["RKNN_SDK"])
+def test_the_vendors_headers_give_the_same_plugin(device, tmp_path, vendor_sdk):
+    package, sdk = read_package("GridSample"), vendor_sdk
     theirs = compiling.compile_library(package, compiling.LINUX, device, tmp_path / "theirs", sdk)
     ours = compiling.compile_library(package, compiling.LINUX, device, tmp_path / "ours")
     assert theirs.read_bytes() == ours.read_bytes()

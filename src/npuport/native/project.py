@@ -10,6 +10,7 @@ from npuport.errors import InputError
 from npuport.runtime.chips import CHIPS
 
 RUNTIME = Path(__file__).with_name("runtime")
+MINI_PRESET = "armhf-uclibc"
 _APP = Path(__file__).with_name("app")
 _ENGINES = {"npu": "RKNN", "ncnn": "NCNN", "cpu": "ONNXRUNTIME"}
 
@@ -22,12 +23,22 @@ def engines_of(manifest: Manifest) -> list[str]:
     return [engine for device, engine in _ENGINES.items() if device in devices]
 
 
+def choose_preset(manifest: Manifest) -> str:
+    """The CMake preset that builds for the bundle's device."""
+    if _has_mini_runtime(manifest):
+        return MINI_PRESET
+    return "aarch64" if "RKNN" in engines_of(manifest) else "host"
+
+
+def _has_mini_runtime(manifest: Manifest) -> bool:
+    return manifest.target in CHIPS and CHIPS[manifest.target].mini_runtime
+
+
 def write_project(bundle: str | Path, output: Path) -> list[str]:
     """Make `output` a project, whole or not at all. Returns the engines that it builds."""
     opened = read_bundle(bundle)
-    engines, chip = engines_of(opened.manifest), CHIPS.get(opened.manifest.target)
-    # The chips without fp16 have a smaller library of their own.
-    options = engines + ["RKNN_MINI"] * ("RKNN" in engines and chip is not None and not chip.fp16)
+    engines = engines_of(opened.manifest)
+    options = engines + ["RKNN_MINI"] * ("RKNN" in engines and _has_mini_runtime(opened.manifest))
     try:
         if output.exists() and not (output.is_dir() and not any(output.iterdir())):
             raise InputError(f"{output} exists and is not empty, so it stays as it is. Choose another -o.")

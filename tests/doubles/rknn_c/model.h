@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#ifdef __aarch64__
+#if defined(__aarch64__) || defined(__arm__)
 using Half = __fp16;
 #else
 using Half = _Float16;
@@ -23,7 +23,7 @@ struct Form {
   std::string type, layout;
   float scale;
   int32_t zero;
-  // A row holds `stride` pixels, and `gap` values that no attribute explains follow each block of channels.
+  // A row holds `stride` pixels, and `gap` values of padding follow each block of channels, or a plain tensor.
   uint32_t block, stride, gap;
 
   uint32_t count() const {
@@ -34,7 +34,7 @@ struct Form {
   uint32_t width() const { return type == "float32" ? 4 : type == "float16" ? 2 : 1; }
   uint32_t blocks() const { return (shape[1] + block - 1) / block; }
   uint32_t plane() const { return shape[2] * stride * block + gap; }
-  uint32_t native_size() const { return (layout == "plain" ? count() : shape[0] * blocks() * plane()) * width(); }
+  uint32_t native_size() const { return (layout == "plain" ? count() + gap : shape[0] * blocks() * plane()) * width(); }
 
   // Of the value at this place in NCHW.
   size_t native_place(size_t at) const {
@@ -69,7 +69,10 @@ struct Form {
   rknn_tensor_attr attributes(uint32_t index, rknn_tensor_format format) const {
     std::vector<uint32_t> dims = shape;
     if (format == RKNN_TENSOR_NHWC) dims = {shape[0], shape[2], shape[3], shape[1]};
-    if (format == RKNN_TENSOR_NC1HWC2) dims = {shape[0], blocks(), shape[2], shape[3], block};
+    if (format == RKNN_TENSOR_NC1HWC2) {
+      // As in the compiler's table of tensors, the padding adds to the number of blocks.
+      dims = {shape[0], blocks() * plane() / (plane() - gap), shape[2], shape[3], block};
+    }
     rknn_tensor_attr result = {};
     std::copy(dims.begin(), dims.end(), result.dims);
     result.index = index, result.n_dims = dims.size(), result.fmt = format, result.n_elems = count();

@@ -23,7 +23,7 @@ class DmaBuffer {
  public:
   DmaBuffer(const Form& form, uint32_t index, int offset) {
     Form plain = form;
-    plain.type = "float32", plain.layout = "plain";
+    plain.type = "float32", plain.layout = "plain", plain.gap = 0;
     tensor.attr = plain.attributes(index, plain.format_if_4d(RKNN_TENSOR_NCHW));
     tensor.mem.offset = offset, tensor.mem.size = tensor.attr.size, tensor.mem.fd = memfd_create("tensor", 0);
     size_ = offset + tensor.mem.size + margin;

@@ -2,7 +2,8 @@
 //
 // It looks each call's inputs up in its model file, or has a registered custom operator compute them. Its environment:
 // RKNN_DOUBLE_CHIP and RKNN_DOUBLE_VERSION describe the board, RKNN_DOUBLE_FAIL names a call that then fails, and
-// RKNN_DOUBLE_LOG names a file that gets a line for each call. With RKNN_DOUBLE_MINI defined, it is librknnmrt.so.
+// RKNN_DOUBLE_LOG names a file that gets a line for each call. With RKNN_DOUBLE_SCRAMBLE, the zero-copy calls return
+// each output in reverse, and report no error. With RKNN_DOUBLE_MINI defined, it is librknnmrt.so.
 #include <rknn_custom_op.h>
 
 #include <memory>
@@ -94,6 +95,8 @@ int rknn_init(rknn_context* handle, void* bytes, uint32_t size, uint32_t flags, 
   const auto model = std::make_shared<ModelFile>();
   if (fails("rknn_init", flags) || !model->read({static_cast<char*>(bytes), size})) return invalid_model;
   if (setting("RKNN_DOUBLE_CHIP", model->chip) != model->chip) return invalid_model;
+  // Any other difference of versions only gets a line in the real runtime's log.
+  if (std::stoi(setting("RKNN_DOUBLE_VERSION", model->toolkit)) < std::stoi(model->toolkit)) return invalid_model;
   *handle = contexts.add(model, flags, 0);
   return 0;
 }
@@ -182,8 +185,10 @@ int rknn_run(rknn_context handle, rknn_run_extend*) {
   require(context->bound_outputs.size() == model.outputs.size(), "not every output has memory");
   for (const auto& [index, memory] : context->bound_outputs) {
     const Form& form = model.outputs[index];
+    Values& values = context->outputs[index];
+    if (!setting("RKNN_DOUBLE_SCRAMBLE").empty()) std::reverse(values.begin(), values.end());
     for (size_t at = 0; at < form.count(); ++at) {
-      form.store(memory->virt_addr, form.native_place(at), context->outputs[index][at]);
+      form.store(memory->virt_addr, form.native_place(at), values[at]);
     }
   }
   return 0;
@@ -251,6 +256,7 @@ int rknn_outputs_release(rknn_context handle, uint32_t count, rknn_output*) {
 int rknn_register_custom_ops(rknn_context handle, rknn_custom_op* operators, uint32_t count) {
   const auto context = use(handle);
   require(!context->node, "an operator is registered after a run");
+  require(context->operators.empty(), "the operators of a context are not registered in one call");
   if (fails("rknn_register_custom_ops", count)) return failure;
   for (const rknn_custom_op* each = operators; each < operators + count; ++each) {
     require(each->op_type[0] && each->compute && !each->compute_native, "an operator needs a type and compute");

@@ -9,13 +9,20 @@ option(NPUPORT_JNI "Build the library of the Java binding" OFF)
 option(NPUPORT_REPLAY "Build the program that replays golden samples" ON)
 
 add_library(npuport STATIC
-  src/bundle.cpp src/graph.cpp src/json.cpp src/manifest.cpp src/model.cpp src/operator.cpp src/tensor.cpp)
+  src/bundle.cpp src/gate.cpp src/golden.cpp src/graph.cpp src/json.cpp src/load_check.cpp src/manifest.cpp
+  src/model.cpp src/operator.cpp src/tensor.cpp)
 target_include_directories(npuport PUBLIC include)
 target_compile_features(npuport PUBLIC cxx_std_17)
 set_target_properties(npuport PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 
 find_package(Threads REQUIRED)
 target_link_libraries(npuport PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+
+if(ANDROID)
+  target_link_libraries(npuport PRIVATE log)
+  # Android 15 may have pages of 16 KB, and an NDK before r28 aligns to 4 KB. Whatever links to npuport gets this.
+  target_link_options(npuport INTERFACE "LINKER:-z,max-page-size=16384")
+endif()
 
 include(cmake/json.cmake)
 
@@ -34,7 +41,7 @@ foreach(engine RKNN NCNN ONNXRUNTIME)
 endforeach()
 
 if(NPUPORT_REPLAY)
-  add_executable(replay replay/gate.cpp replay/main.cpp)
+  add_executable(replay replay/main.cpp)
   target_include_directories(replay PRIVATE src)
   target_link_libraries(replay PRIVATE npuport)
   set_target_properties(replay PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")

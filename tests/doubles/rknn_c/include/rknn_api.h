@@ -9,7 +9,11 @@ extern "C" {
 
 enum { RKNN_SUCC, RKNN_MAX_DIMS = 16, RKNN_MAX_NAME_LEN = 256, RKNN_FLAG_EXECUTE_FALLBACK_PRIOR_DEVICE_GPU = 1 << 10 };
 
+#ifdef __arm__
+typedef uint32_t rknn_context;
+#else
 typedef uint64_t rknn_context;
+#endif
 typedef enum { RKNN_NPU_CORE_AUTO, RKNN_NPU_CORE_ALL = 0xffff } rknn_core_mask;
 typedef enum { RKNN_TENSOR_QNT_NONE, RKNN_TENSOR_QNT_DFP, RKNN_TENSOR_QNT_AFFINE_ASYMMETRIC } rknn_tensor_qnt_type;
 typedef enum { RKNN_TENSOR_NCHW, RKNN_TENSOR_NHWC, RKNN_TENSOR_NC1HWC2, RKNN_TENSOR_UNDEFINED } rknn_tensor_format;

@@ -11,3 +11,7 @@ if(flags)
   set_target_properties(ncnn PROPERTIES INTERFACE_COMPILE_OPTIONS "${flags}")
 endif()
 target_link_libraries(npuport PUBLIC ncnn)
+
+# Those builds hold no type information for ncnn::Layer, so the one file that derives from it does without.
+target_sources(npuport PRIVATE src/ncnn_layer.cpp)
+set_source_files_properties(src/ncnn_layer.cpp PROPERTIES COMPILE_OPTIONS -fno-rtti)

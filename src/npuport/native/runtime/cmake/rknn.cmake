@@ -27,7 +27,7 @@ if(NOT RKNN_INCLUDE_DIR)
     "Download airockchip/rknn-toolkit2, and pass -DRKNN_SDK=FOLDER.")
 elseif(NOT RKNN_LIBRARY)
   message(FATAL_ERROR "RKNN_SDK has no lib${library}.so for ${system} on ${processor}. The vendor builds it only for "
-    "its chips: build on the board, or use a preset for AArch64 or Android.")
+    "its chips: build on the board, or use the preset for your device.")
 endif()
 target_include_directories(npuport SYSTEM PRIVATE "${RKNN_INCLUDE_DIR}")
 target_link_libraries(npuport PRIVATE "${RKNN_LIBRARY}")

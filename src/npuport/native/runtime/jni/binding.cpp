@@ -14,6 +14,11 @@ struct Handle {
 // A Java exception is on its way already.
 struct Pending {};
 
+// What a reader has thrown. It is no longer pending, because the runtime goes on without a file that is optional.
+struct ReaderFailure {
+  std::shared_ptr<_jobject> throwable;
+};
+
 Handle& held(jlong handle) { return *reinterpret_cast<Handle*>(handle); }
 
 template <class T>
@@ -57,8 +62,11 @@ Bundle from_reader(JNIEnv* env, jclass model, jobject reader) {
     JNIEnv* env = env_of(machine);
     if (!env) throw Error(Error::input, "Only a Java thread can read " + path + " through a Model.Reader.");
     const Frame frame(env);
-    jobject buffer =
-        checked(env, env->CallStaticObjectMethod(jclass(model.get()), read, reader.get(), to_java(env, path)));
+    jobject buffer = env->CallStaticObjectMethod(jclass(model.get()), read, reader.get(), to_java(env, path));
+    if (const jthrowable thrown = env->ExceptionOccurred()) {
+      env->ExceptionClear();
+      throw ReaderFailure{kept(machine, thrown)};
+    }
     const auto* start = static_cast<const char*>(env->GetDirectBufferAddress(buffer));
     return {{start, start ? size_t(env->GetDirectBufferCapacity(buffer)) : 0}, kept(machine, buffer)};
   });
@@ -116,6 +124,8 @@ jbyteArray to_java(JNIEnv* env, std::string_view bytes) {
 }
 
 void guarded(JNIEnv* env, const std::function<void()>& action) try { action(); } catch (const Pending&) {
+} catch (const ReaderFailure& failure) {
+  env->Throw(jthrowable(failure.throwable.get()));
 } catch (const Error& error) {
   raise_in_java(env, error.kind(), error.what());
 } catch (const std::exception& error) {

@@ -5,8 +5,9 @@
 #include <cstdio>
 
 #include "gate.h"
+#include "message.h"
+#include "npuport/golden.h"
 #include "npuport/model.h"
-#include "npz.h"
 
 namespace npuport {
 namespace {
@@ -37,6 +38,8 @@ struct Replay {
 
 Arguments parse_arguments(const std::vector<std::string>& words) {
   Arguments result;
+  // The verdict must be on the calls that were asked for, which an application without golden samples would use.
+  result.options.check_at_load = false;
   const std::map<std::string, int*> numbers = {
       {"--runs", &result.runs}, {"--threads", &result.options.threads}, {"--core-mask", &result.options.core_mask}};
   for (auto word = words.begin(); word != words.end(); ++word) {
@@ -62,27 +65,15 @@ Arguments parse_arguments(const std::vector<std::string>& words) {
   return result;
 }
 
-std::vector<std::string> chosen_rows(const Json& task) {
-  std::vector<std::string> names;
-  const Json settings = task["settings"];
-  if (settings["chooses"].boolean() && !settings["transposed"].boolean()) {
-    for (const Json& name : settings["outputs"].items()) names.push_back(name.text());
-  }
-  return names;
-}
-
-Replay replay(const Model& model, const std::string& graph, const Json& limits, int runs) {
+Replay replay(const Model& model, const std::string& graph, const Limits& limits, int runs) {
   const Bundle& bundle = model.bundle();
-  const auto read = [&](const std::string& path) { return NpzReader(bundle.file(path), path).read(); };
   Replay result;
   std::map<std::string, std::vector<Answer>> answers;
-  for (const auto& [path, _] : bundle.manifest()["files"].fields()) {
-    const size_t suffix = path.rfind(".inputs.npz");
-    if (path.rfind("golden/" + graph + "/", 0) != 0 || suffix == path.npos) continue;
-    Sample& sample = result.samples.emplace_back(Sample{path.substr(0, suffix), {}, {}});
-    const Tensors inputs = read(path), expected = read(sample.name + ".outputs.npz");
+  for (const std::string& golden : list_golden(bundle, graph)) {
+    Sample& sample = result.samples.emplace_back(Sample{golden, {}, {}});
+    const Tensors inputs = read_golden_inputs(bundle, golden), expected = read_golden_outputs(bundle, golden);
     Tensors actual = model.run(inputs, graph);
-    match_rows(chosen_rows(bundle.manifest()["task"]), expected, actual);
+    match_rows(bundle.manifest()["task"], expected, actual);
     for (const auto& [name, tensor] : expected) {
       if (!actual.count(name)) fail(Error::failed, "The bundle does not compute \"", name, "\".");
       sample.outputs[name] = judge({answers[name].emplace_back(Answer{sample.name, tensor, actual.at(name)})}, limits);
@@ -161,8 +152,7 @@ int replay_all(const Arguments& arguments) {
   const Json parity = Json::parse(model.bundle().file("parity.json"), "parity.json");
   std::map<std::string, Replay> graphs;
   for (const auto& [name, _] : model.bundle().manifest()["graphs"].fields()) {
-    const Json own = parity["graphs"][name]["limits"];
-    graphs[name] = replay(model, name, own.is_null() ? parity["limits"] : own, arguments.runs);
+    graphs[name] = replay(model, name, read_limits(parity, name), arguments.runs);
   }
   const std::string verdict = verdict_of(graphs);
   if (arguments.json) {

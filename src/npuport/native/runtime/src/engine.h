@@ -4,6 +4,18 @@
 
 namespace npuport {
 
+// The library of rv1103 and rv1106 has only the zero-copy calls.
+#ifdef NPUPORT_RKNN_MINI
+constexpr bool has_copying_calls = false;
+#else
+constexpr bool has_copying_calls = true;
+#endif
+
+struct EngineOptions : Options {
+  // Whether the bundle holds the golden samples that show an engine's results to be correct.
+  bool has_golden = false;
+};
+
 // Runs one stage. Tensors are in the engine's form, and in the order of the stage's wires.
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
@@ -11,13 +23,15 @@ class Engine : public std::enable_shared_from_this<Engine> {
   virtual std::vector<Tensor> run(const std::vector<Tensor>& inputs) = 0;
   // What runs the same stage in another thread. ncnn and ONNX Runtime take calls from several at once.
   virtual std::shared_ptr<Engine> clone(int /*core_mask*/) { return shared_from_this(); }
+  // What the NPU's runtime says that its version is. No other engine has one.
+  virtual std::optional<std::string> npu_version() const { return {}; }
 };
 
 // The stage outlives its engine.
-std::shared_ptr<Engine> open_rknn(const Bundle& bundle, const Stage& stage, const Options& options);
-std::shared_ptr<Engine> open_ncnn(const Bundle& bundle, const Stage& stage, const Options& options);
-std::shared_ptr<Engine> open_onnxruntime(const Bundle& bundle, const Stage& stage, const Options& options);
-std::shared_ptr<Engine> open_operator(const Bundle& bundle, const Stage& stage, const Options& options);
+std::shared_ptr<Engine> open_rknn(const Bundle& bundle, const Stage& stage, const EngineOptions& options);
+std::shared_ptr<Engine> open_ncnn(const Bundle& bundle, const Stage& stage, const EngineOptions& options);
+std::shared_ptr<Engine> open_onnxruntime(const Bundle& bundle, const Stage& stage, const EngineOptions& options);
+std::shared_ptr<Engine> open_operator(const Bundle& bundle, const Stage& stage, const EngineOptions& options);
 
 // Of the NPU that the bundle is for.
 inline int core_count(const Bundle& bundle) {

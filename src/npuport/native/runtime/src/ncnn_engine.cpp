@@ -59,6 +59,8 @@ class NcnnEngine : public Engine {
       : stage_(stage), layers_(bundle, stage) {
     layers_.register_with(net_);
     if (options.threads) net_.opt.num_threads = options.threads;
+    // On ARMv8.2 ncnn would sum in fp16, which only a stage that has passed the gate that way may do.
+    net_.opt.use_fp16_arithmetic = stage.options["fp16_arithmetic"].boolean();
     if (options.prepare_ncnn) options.prepare_ncnn(net_);
     if (net_.load_param(as_stream(bundle.file(stage.file)).get()) ||
         net_.load_model(as_stream(bundle.file(stage.weights)).get())) {
@@ -164,7 +166,7 @@ class NcnnEngine : public Engine {
 
 }  // namespace
 
-std::shared_ptr<Engine> open_ncnn(const Bundle& bundle, const Stage& stage, const Options& options) {
+std::shared_ptr<Engine> open_ncnn(const Bundle& bundle, const Stage& stage, const EngineOptions& options) {
   return std::make_shared<NcnnEngine>(bundle, stage, options);
 }
 

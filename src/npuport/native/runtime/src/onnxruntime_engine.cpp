@@ -77,7 +77,7 @@ class OnnxRuntimeEngine : public Engine {
 
 }  // namespace
 
-std::shared_ptr<Engine> open_onnxruntime(const Bundle& bundle, const Stage& stage, const Options& options) try {
+std::shared_ptr<Engine> open_onnxruntime(const Bundle& bundle, const Stage& stage, const EngineOptions& options) try {
   return std::make_shared<OnnxRuntimeEngine>(bundle, stage, options);
 } catch (const Ort::Exception& error) {
   fail(Error::failed, "ONNX Runtime ", Ort::GetVersionString(), " cannot load ", stage.file, ": ", error.what());

@@ -124,7 +124,7 @@ void OperatorLibrary::run(const Call& call, const std::vector<void*>& tensors) c
   run_(call.settings.data(), memory.data());
 }
 
-std::shared_ptr<Engine> open_operator(const Bundle& bundle, const Stage& stage, const Options&) {
+std::shared_ptr<Engine> open_operator(const Bundle& bundle, const Stage& stage, const EngineOptions&) {
   return std::make_shared<OperatorEngine>(bundle, stage);
 }
 

@@ -7,11 +7,9 @@
 #include <rknn_custom_op.h>
 #endif
 
-#include <array>
-#include <cstdio>
-
 #include "engine.h"
 #include "message.h"
+#include "npu_version.h"
 #include "operator.h"
 
 namespace npuport {
@@ -36,7 +34,7 @@ class RknnContext {
     }
     // Only chips with several cores accept a mask.
     if (core_count(bundle) > 1) check(rknn_set_core_mask(*this, rknn_core_mask(core_mask)), "rknn_set_core_mask");
-    for (const Call& call : stage.operators) register_plugin(bundle, call.name);
+    register_plugins(bundle);
 #endif
   }
 
@@ -60,14 +58,7 @@ class RknnContext {
   }
 
  private:
-  static std::array<int, 3> version_in(const char* text) {
-    std::array<int, 3> parts = {};
-    std::sscanf(text, "%6d.%6d.%6d", &parts[0], &parts[1], &parts[2]);
-    return parts;
-  }
-
   void load(const Bundle& bundle) {
-    const std::string toolkit = bundle.manifest()["tools"]["rknn-toolkit2"].text();
     const std::string_view model = bundle.file(stage_.file);
     // The vendor's runtime takes a size of 0 to mean a path.
     if (model.empty() || uint32_t(model.size()) != model.size()) fail(Error::input, stage_.file, " is no RKNN model.");
@@ -79,30 +70,26 @@ class RknnContext {
     const int status = rknn_init(&handle_.value, const_cast<char*>(model.data()), model.size(), flags, nullptr);
     if (status < 0) {
       fail(Error::missing, "The NPU runtime refused ", stage_.file, " (rknn_init returned ", status, "). It needs an ",
-           bundle.manifest()["target"].text(), ", the vendor's library ", toolkit,
-           " or newer, and access to the NPU "
-           "driver. In the log, `Invalid RKNN model version` means an old library, and `Invalid RKNN format` another "
-           "chip.");
+           bundle.manifest()["target"].text(),
+           ", and access to the NPU driver. In the log, `Invalid RKNN format` means another chip, and `Invalid RKNN "
+           "model version` a library that is too old. ",
+           advise_runtime(bundle));
     }
     handle_.open = true;
-    const auto versions = query<rknn_sdk_version>(RKNN_QUERY_SDK_VERSION);
-    if (const auto found = version_in(versions.api_version); found[0] && found < version_in(toolkit.c_str())) {
-      fail(Error::missing, "This device has NPU runtime ", versions.api_version,
-           ", and the bundle was built with "
-           "toolkit ",
-           toolkit,
-           ". An older runtime can load a model and still compute it wrongly. Update the "
-           "library, or convert with an older --toolkit.");
-    }
   }
 
 #ifndef NPUPORT_RKNN_MINI
-  void register_plugin(const Bundle& bundle, const std::string& name) {
-    const auto [library, fresh] = plugins_.try_emplace(name, bundle, name);
-    if (!fresh) return;
-    const auto get = library->second.function<rknn_custom_op*()>("get_rknn_custom_op");
-    check(rknn_register_custom_ops(*this, get(), 1), "rknn_register_custom_ops");
+  // All in one call, because the runtime fails when a model's operators come one at a time (rknn-toolkit2#538).
+  void register_plugins(const Bundle& bundle) {
+    for (const Call& call : stage_.operators) {
+      const auto [library, fresh] = plugins_.try_emplace(call.name, bundle, call.name);
+      if (fresh) operators_.push_back(*library->second.function<rknn_custom_op*()>("get_rknn_custom_op")());
+    }
+    if (operators_.empty()) return;
+    check(rknn_register_custom_ops(*this, operators_.data(), operators_.size()), "rknn_register_custom_ops");
   }
+
+  std::vector<rknn_custom_op> operators_;
 #endif
 
   struct Handle {

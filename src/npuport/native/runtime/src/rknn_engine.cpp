@@ -8,27 +8,34 @@
 namespace npuport {
 namespace {
 
+enum class ZeroCopy { never, unless_padded, always };
+
 class RknnEngine : public Engine {
  public:
-  RknnEngine(const Bundle& bundle, const Stage& stage, bool zero_copy, int core_mask,
+  RknnEngine(const Bundle& bundle, const Stage& stage, ZeroCopy zero_copy, int core_mask,
              std::shared_ptr<RknnContext> original)
       : bundle_(bundle),
         stage_(stage),
         context_(std::make_shared<RknnContext>(bundle, stage, core_mask, std::move(original))) {
     check_wires();
     // The two ways of passing tensors cannot be mixed, so a stage takes one for all of them.
-    zero_copy_ = zero_copy && find_layouts(stage.inputs, RKNN_QUERY_NATIVE_INPUT_ATTR) &&
-                 find_layouts(stage.outputs, RKNN_QUERY_NATIVE_OUTPUT_ATTR);
+    zero_copy_ = zero_copy != ZeroCopy::never && find_layouts(stage.inputs, RKNN_QUERY_NATIVE_INPUT_ATTR, zero_copy) &&
+                 find_layouts(stage.outputs, RKNN_QUERY_NATIVE_OUTPUT_ATTR, zero_copy);
     if (zero_copy_) bind_buffers();
 #ifdef NPUPORT_RKNN_MINI
-    if (!zero_copy) fail(Error::input, "This chip's runtime has only zero-copy calls.");
+    if (zero_copy == ZeroCopy::never) fail(Error::input, "This chip's runtime has only zero-copy calls.");
     if (!zero_copy_) fail(Error::failed, "Stage ", stage.name, " has a tensor in a layout that npuport does not know.");
 #endif
   }
 
   std::shared_ptr<Engine> clone(int core_mask) override {
     const std::lock_guard<std::mutex> lock(mutex_);
-    return std::make_shared<RknnEngine>(bundle_, stage_, zero_copy_, core_mask, context_);
+    const ZeroCopy zero_copy = zero_copy_ ? ZeroCopy::always : ZeroCopy::never;
+    return std::make_shared<RknnEngine>(bundle_, stage_, zero_copy, core_mask, context_);
+  }
+
+  std::optional<std::string> npu_version() const override {
+    return context_->query<rknn_sdk_version>(RKNN_QUERY_SDK_VERSION).api_version;
   }
 
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) override {
@@ -65,11 +72,11 @@ class RknnEngine : public Engine {
     }
   }
 
-  bool find_layouts(const std::vector<Wire>& wires, rknn_query_cmd question) {
+  bool find_layouts(const std::vector<Wire>& wires, rknn_query_cmd question, ZeroCopy zero_copy) {
     for (size_t at = 0; at < wires.size(); ++at) {
       const rknn_tensor_attr native = context_->describe(question, at);
-      const auto layout = Layout::of(native, *wires[at].engine.shape);
-      if (!layout) return false;
+      const auto layout = Layout::of(native, *wires[at].engine.shape, question == RKNN_QUERY_NATIVE_OUTPUT_ATTR);
+      if (!layout || (layout->has_inferred_padding() && zero_copy == ZeroCopy::unless_padded)) return false;
       buffers_.push_back({native, *layout, {}});
     }
     return true;
@@ -147,8 +154,11 @@ class RknnEngine : public Engine {
 
 }  // namespace
 
-std::shared_ptr<Engine> open_rknn(const Bundle& bundle, const Stage& stage, const Options& options) {
-  return std::make_shared<RknnEngine>(bundle, stage, options.zero_copy, options.core_mask, nullptr);
+std::shared_ptr<Engine> open_rknn(const Bundle& bundle, const Stage& stage, const EngineOptions& options) {
+  // Where padding lies is inferred from sizes. Unless golden samples can confirm it, copying is safer.
+  const ZeroCopy allowed = options.has_golden || !has_copying_calls ? ZeroCopy::always : ZeroCopy::unless_padded;
+  const ZeroCopy zero_copy = options.zero_copy ? allowed : ZeroCopy::never;
+  return std::make_shared<RknnEngine>(bundle, stage, zero_copy, options.core_mask, nullptr);
 }
 
 }  // namespace npuport

@@ -8,8 +8,8 @@
 
 namespace npuport {
 
-// (batch, blocks, height, row, block): the channels come in blocks, and a row may be longer than the width.
-// NHWC has one block, and NCHW has blocks of one.
+// (batch, blocks, height, row, block): the channels come in blocks, a row may be longer than the width, and padding
+// may follow the plane of each block. NHWC has one block, and NCHW has blocks of one.
 class Layout {
  public:
   // In float32, as rknn_inputs_set takes it: NHWC if 4-D, else as it is.
@@ -22,7 +22,7 @@ class Layout {
   }
 
   // None unless the runtime's description accounts for every byte: padding of an unknown kind would scramble values.
-  static std::optional<Layout> of(const rknn_tensor_attr& native, const Shape& shape) {
+  static std::optional<Layout> of(const rknn_tensor_attr& native, const Shape& shape, bool is_output) {
     const std::map<rknn_tensor_type, Type> types = {{RKNN_TENSOR_FLOAT32, Type::float32},
                                                     {RKNN_TENSOR_FLOAT16, Type::float16},
                                                     {RKNN_TENSOR_INT8, Type::int8},
@@ -36,19 +36,26 @@ class Layout {
       layout.scale_ = native.scale, layout.zero_ = float(native.zp);
     }
     const Shape dims(native.dims, native.dims + native.n_dims);
+    const bool in_order = native.fmt == RKNN_TENSOR_UNDEFINED || native.fmt == RKNN_TENSOR_NCHW;
     if (shape.size() != 4) {
-      const bool plain = native.fmt == RKNN_TENSOR_UNDEFINED || native.fmt == RKNN_TENSOR_NCHW;
-      if (!plain || squeezed(dims) != squeezed(shape)) return {};
+      if (!in_order || squeezed(dims) != squeezed(shape)) return {};
     } else if (!layout.arrange(native.fmt, dims, shape)) {
       return {};
     } else if (native.w_stride > layout.width_) {
       layout.row_ = native.w_stride;
     }
+    if (native.fmt == RKNN_TENSOR_NC1HWC2) layout.pad_planes(native.size_with_stride);
+    // An output in the model's own order may have padding at its end, as the vendor's example for rv1106 reads it.
+    if (is_output && in_order && native.size_with_stride > layout.byte_size()) {
+      layout.tail_ = native.size_with_stride - layout.byte_size();
+    }
     if (layout.byte_size() != native.size_with_stride) return {};
     return layout;
   }
 
-  size_t byte_size() const { return batch_ * blocks_ * height_ * row_ * block_ * size_of(type_); }
+  size_t byte_size() const { return batch_ * blocks_ * count_pixels() * block_ * size_of(type_) + tail_; }
+  // Whether it has padding that no attribute but the size describes.
+  bool has_inferred_padding() const { return padding_ || tail_; }
 
   void write(const float* values, void* memory) const {
     with_type(type_, memory, [&](auto* held) {
@@ -71,6 +78,24 @@ class Layout {
   }
 
  private:
+  static constexpr size_t plane_alignment = 4;
+
+  // Of one block's plane, with its padding.
+  size_t count_pixels() const { return height_ * row_ + padding_; }
+
+  // NC1HWC2 aligns H×W to 4, and only the queried size shows it (operator list, section 5.2). The compiler then counts
+  // as many blocks as unpadded planes fit in that size: 320 channels of 7×7 are (1, 21, 7, 7, 16), in 20 planes of 52.
+  void pad_planes(size_t queried_size) {
+    const size_t pixels = count_pixels(), padding = -pixels % plane_alignment;
+    const size_t pixel_size = batch_ * block_ * size_of(type_), plane_size = (pixels + padding) * pixel_size;
+    if (!padding || !plane_size || queried_size % plane_size) return;
+    const size_t blocks = queried_size / plane_size;
+    if (blocks * block_ < channels_ || (blocks_ != blocks && blocks_ != queried_size / (pixels * pixel_size))) return;
+    // A plane of one pixel is not padded, and blocks that only align the channels must not be taken for padding.
+    if (pixels == 1 && blocks_ != blocks) return;
+    blocks_ = blocks, padding_ = padding;
+  }
+
   bool arrange(rknn_tensor_format format, const Shape& dims, const Shape& shape) {
     if (format == RKNN_TENSOR_NHWC) return dims == Shape{shape[0], shape[2], shape[3], shape[1]};
     if (format == RKNN_TENSOR_NCHW) {
@@ -87,13 +112,15 @@ class Layout {
   void for_each_row(Action action) const {
     for (size_t item = 0; item < batch_; ++item) {
       for (size_t channel = 0; channel < channels_; ++channel) {
-        const size_t first = (item * blocks_ + channel / block_) * height_;
-        for (size_t y = 0; y < height_; ++y) action((first + y) * row_ * block_ + channel % block_);
+        const size_t first = (item * blocks_ + channel / block_) * count_pixels();
+        for (size_t y = 0; y < height_; ++y) action((first + y * row_) * block_ + channel % block_);
       }
     }
   }
 
   size_t batch_ = 1, channels_ = 1, height_ = 1, width_ = 1, blocks_ = 1, row_ = 1, block_ = 1;
+  // The pixels after each plane, and the bytes after the whole tensor.
+  size_t padding_ = 0, tail_ = 0;
   Type type_ = Type::float32;
   float scale_ = 1, zero_ = 0;
 };

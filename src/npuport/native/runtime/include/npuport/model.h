@@ -25,6 +25,11 @@ struct Options {
   bool plugins = true;
   // Called for each ncnn stage before it loads: register layers of your own here, or change `opt`.
   std::function<void(ncnn::Net&)> prepare_ncnn;
+  // Replay the golden samples of NPU graphs while loading, if the bundle holds them. That tests the zero-copy calls,
+  // and an NPU runtime whose version is not the toolkit's. Without it, another version only gets a warning.
+  bool check_at_load = true;
+  // Takes each warning. By default it goes to standard error, and on Android to the system's log too.
+  std::function<void(const std::string&)> warn;
 };
 
 // The size of an axis that varies.

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "message.h"
 
@@ -54,12 +55,12 @@ bool varies(const std::vector<Pair>& pairs, std::vector<double> Pair::* side) {
 }
 
 // A class that a mask loses or invents, however few of its values that is.
-void check_classes(const std::vector<Pair>& pairs, bool floats, const Json& limits, Problems& problems) {
+void check_classes(const std::vector<Pair>& pairs, bool floats, const Limits& limits, Problems& problems) {
   struct Counts {
     double expected = 0, either = 0, both = 0;
   };
   std::map<double, Counts> classes;
-  const double nrmse = limits["nrmse"].number(), least = limits["class_iou"].number();
+  const double nrmse = limits.nrmse, least = limits.class_iou;
   double total = 0;
   for (const Pair& pair : pairs) {
     for (size_t at = 0; at < pair.expected.size(); ++at, ++total) {
@@ -78,7 +79,7 @@ void check_classes(const std::vector<Pair>& pairs, bool floats, const Json& limi
   }
   const size_t kinds = std::count_if(classes.begin(), classes.end(), [](auto& each) { return each.second.expected; });
   if (floats && kinds > most_float_classes) return;
-  const double floor = std::min(limits["class_floor"].number(), std::max(0.01 * total, 8.0));
+  const double floor = std::min(limits.class_floor, std::max(0.01 * total, 8.0));
   for (const auto& [label, counts] : classes) {
     if (counts.either - counts.both <= std::max((1 - least) * counts.either, floor)) continue;
     return problems.push_back(joined("class ", label, " has an IoU of ", counts.both / counts.either));
@@ -90,7 +91,7 @@ struct Channel {
 };
 
 // The first channel along one axis that is wrong for its own spread, such as a score beside coordinates; or -1.
-int64_t wrong_channel(const std::vector<const Pair*>& pairs, size_t axis, double peak, const Json& limits) {
+int64_t wrong_channel(const std::vector<const Pair*>& pairs, size_t axis, double peak, const Limits& limits) {
   std::vector<Channel> channels(pairs[0]->shape[axis]);
   double count = 0;
   for (const Pair* pair : pairs) {
@@ -104,10 +105,10 @@ int64_t wrong_channel(const std::vector<const Pair*>& pairs, size_t axis, double
       channel.peak_error = std::max(channel.peak_error, error);
     }
   }
-  const double nrmse = limits["nrmse"].number(), samples = double(pairs.size());
-  double share = limits["channel_error"].number();
+  const double nrmse = limits.nrmse, samples = double(pairs.size());
+  double share = limits.channel_error;
   if (channels.size() > std::max<double>(count / samples, many_slices)) {
-    share *= 1 + limits["channel_chance"].number() / samples;
+    share *= 1 + limits.channel_chance / samples;
   }
   // The sound channels by size, each with the squared errors of all up to it.
   std::vector<std::pair<double, double>> peers;
@@ -119,7 +120,7 @@ int64_t wrong_channel(const std::vector<const Pair*>& pairs, size_t axis, double
   }
   std::sort(peers.begin(), peers.end());
   for (size_t at = 1; at < peers.size(); ++at) peers[at].second += peers[at - 1].second;
-  const double floor = limits["channel_floor"].number() * std::min(peak, 1.0);
+  const double floor = limits.channel_floor * std::min(peak, 1.0);
   for (const Channel& channel : channels) {
     if (channel.error <= channel.allowed || channel.peak_error <= floor) continue;
     const std::pair<double, double> reach(count > 1 ? channel.error / nrmse : INFINITY, INFINITY);
@@ -130,7 +131,7 @@ int64_t wrong_channel(const std::vector<const Pair*>& pairs, size_t axis, double
   return -1;
 }
 
-void check_channels(const std::vector<Pair>& pairs, double peak, const Json& limits, Problems& problems) {
+void check_channels(const std::vector<Pair>& pairs, double peak, const Limits& limits, Problems& problems) {
   std::map<size_t, std::vector<const Pair*>> by_rank;
   for (const Pair& pair : pairs) by_rank[pair.shape.size()].push_back(&pair);
   for (const auto& [rank, alike] : by_rank) {
@@ -142,10 +143,9 @@ void check_channels(const std::vector<Pair>& pairs, double peak, const Json& lim
   }
 }
 
-void judge_floats(const std::vector<Pair>& pairs, const Json& limits, Judgement& result) {
-  const std::vector<Json> allclose = limits["allclose"].items();
-  bool close = allclose.size() == 2;
-  const double relative = close ? allclose[0].number() : 0, absolute = close ? allclose[1].number() : 0;
+void judge_floats(const std::vector<Pair>& pairs, const Limits& limits, Judgement& result) {
+  bool close = limits.allclose.size() == 2;
+  const double relative = close ? limits.allclose[0] : 0, absolute = close ? limits.allclose[1] : 0;
   double count = 0, energy = 0, actual_energy = 0, error_energy = 0, product = 0, peak = 0, max_error = 0;
   std::pair<double, std::string> worst;
   for (const auto& [sample, shape, expected, actual] : pairs) {
@@ -164,29 +164,29 @@ void judge_floats(const std::vector<Pair>& pairs, const Json& limits, Judgement&
   const double nrmse = max_error ? std::sqrt(error_energy / energy) : 0;
   result.figures = {{"cosine", cosine}, {"nrmse", nrmse}, {"max_error", max_error}};
   if (close || !max_error) return;
-  const double least = limits["cosine"].number(), most = limits["nrmse"].number();
+  const double least = limits.cosine, most = limits.nrmse;
   if (!(cosine >= least)) result.problems.push_back(joined("cosine ", cosine, " is below ", least));
   if (!(nrmse <= most)) result.problems.push_back(joined("NRMSE ", nrmse, " is above ", most));
-  if (const double own = std::sqrt(worst.first * count / energy); own > limits["sample_nrmse"].number()) {
+  if (const double own = std::sqrt(worst.first * count / energy); own > limits.sample_nrmse) {
     result.problems.push_back(joined("sample ", worst.second, " has an NRMSE of ", own));
   }
   check_channels(pairs, peak, limits, result.problems);
   check_classes(pairs, true, limits, result.problems);
 }
 
-void judge_integers(const std::vector<Pair>& pairs, const Json& limits, Judgement& result) {
+void judge_integers(const std::vector<Pair>& pairs, const Limits& limits, Judgement& result) {
   double count = 0, equal = 0;
   for (const auto& [sample, shape, expected, actual] : pairs) {
     double same = 0;
     for (size_t at = 0; at < expected.size(); ++at, ++count) same += expected[at] == actual[at];
     equal += same;
     const double share = same / double(expected.size());
-    if (expected.size() >= smallest_mask && share < limits["sample_equal"].number()) {
+    if (expected.size() >= smallest_mask && share < limits.sample_equal) {
       result.problems.push_back(joined("sample ", sample, " has a share of ", share, " of its values equal"));
     }
   }
   result.figures = {{"equal", equal / count}};
-  if (equal / count < limits["equal"].number()) result.problems.push_back(joined(equal, " of ", count, " are equal"));
+  if (equal / count < limits.equal) result.problems.push_back(joined(equal, " of ", count, " are equal"));
   check_classes(pairs, false, limits, result.problems);
 }
 
@@ -203,9 +203,31 @@ void add_distances(std::vector<double> expected, std::vector<double> actual, siz
   }
 }
 
+std::vector<std::string> list_chosen_outputs(const Json& task) {
+  std::vector<std::string> names;
+  const Json settings = task["settings"];
+  if (settings["chooses"].boolean() && !settings["transposed"].boolean()) {
+    for (const Json& name : settings["outputs"].items()) names.push_back(name.text());
+  }
+  return names;
+}
+
 }  // namespace
 
-Judgement judge(const std::vector<Answer>& answers, const Json& limits) {
+Limits read_limits(const Json& parity, const std::string& graph) {
+  const Json own = parity["graphs"][graph]["limits"], fields = own.is_null() ? parity["limits"] : own;
+  const auto read = [&](const char* name) { return fields[name].number(); };
+  Limits limits;
+  limits.cosine = read("cosine"), limits.nrmse = read("nrmse"), limits.equal = read("equal");
+  limits.sample_nrmse = read("sample_nrmse"), limits.sample_equal = read("sample_equal");
+  limits.channel_error = read("channel_error"), limits.channel_chance = read("channel_chance");
+  limits.channel_floor = read("channel_floor");
+  limits.class_iou = read("class_iou"), limits.class_floor = read("class_floor");
+  for (const Json& tolerance : fields["allclose"].items()) limits.allclose.push_back(tolerance.number());
+  return limits;
+}
+
+Judgement judge(const std::vector<Answer>& answers, const Limits& limits) {
   Judgement result;
   const std::vector<Pair> pairs = comparable(answers, result.problems);
   if (pairs.empty()) return result;
@@ -216,7 +238,8 @@ Judgement judge(const std::vector<Answer>& answers, const Json& limits) {
   return result;
 }
 
-void match_rows(const std::vector<std::string>& names, const Tensors& expected, Tensors& actual) {
+void match_rows(const Json& task, const Tensors& expected, Tensors& actual, double replaced) {
+  const std::vector<std::string> names = list_chosen_outputs(task);
   const auto alike = [&](const std::string& name) {
     return expected.count(name) && actual.count(name) && actual.at(name).shape() == expected.at(name).shape();
   };
@@ -225,22 +248,31 @@ void match_rows(const std::vector<std::string>& names, const Tensors& expected, 
   const size_t rows = shape.empty() ? 0 : shape[shape.size() == 3];
   if (rows < 2 || rows > most_rows) return;
   std::vector<double> distances(rows * rows);
+  // Rows of zeros are padding, and must not buy the real rows an allowance.
+  std::vector<bool> real(rows);
   for (const std::string& name : names) {
-    if (expected.at(name).size() % rows) return;
-    add_distances(expected.at(name).values(), actual.at(name).values(), rows, distances);
+    const std::vector<double> values = expected.at(name).values();
+    if (values.size() % rows || actual.at(name).type() != expected.at(name).type()) return;
+    add_distances(values, actual.at(name).values(), rows, distances);
+    for (size_t at = 0; at < values.size(); ++at) {
+      if (values[at] != 0) real[at / (values.size() / rows)] = true;
+    }
   }
-  // The nearest pairs first. No row is dropped or used twice, so a poor match can only fail the gate.
+  size_t pairs_left = rows - size_t(replaced * double(std::count(real.begin(), real.end(), true)));
+  // The nearest pairs first. No row is used twice, so a poor match can only fail the gate.
   std::vector<size_t> nearest(rows * rows), sources(rows, rows);
   std::iota(nearest.begin(), nearest.end(), 0);
   std::stable_sort(nearest.begin(), nearest.end(), [&](size_t a, size_t b) { return distances[a] < distances[b]; });
   std::vector<bool> used(rows);
   for (const size_t at : nearest) {
-    if (sources[at / rows] == rows && !used[at % rows]) sources[at / rows] = at % rows, used[at % rows] = true;
+    if (!pairs_left || sources[at / rows] != rows || used[at % rows]) continue;
+    sources[at / rows] = at % rows, used[at % rows] = true, --pairs_left;
   }
   for (const std::string& name : names) {
-    const Tensor before = std::exchange(actual.at(name), actual.at(name).copy());
+    const Tensor before = std::exchange(actual.at(name), expected.at(name).copy());
     const size_t width = before.byte_size() / rows;
     for (size_t row = 0; row < rows; ++row) {
+      if (sources[row] == rows) continue;
       std::memcpy(static_cast<char*>(actual.at(name).bytes()) + row * width,
                   static_cast<char*>(before.bytes()) + sources[row] * width, width);
     }
