@@ -21,7 +21,8 @@ test-arm: setup
 # Builds ncnn once, in some minutes. With RKNN_SDK set, it also compiles against the vendor's headers.
 test-native: setup programs
 	PYTHON=$(BIN)/python tests/native/set_up.sh build/native
-	NPUPORT_TEST_LIBRARIES=$(CURDIR)/build/native $(BIN)/pytest -m native tests/native tests/operators
+	NPUPORT_TEST_LIBRARIES=$(CURDIR)/build/native CMAKE_BUILD_PARALLEL_LEVEL=2 \
+		$(BIN)/pytest -m native -n 2 --dist loadfile tests/native tests/operators
 
 programs:
 	tests/install_programs.sh

@@ -20,8 +20,10 @@ from npuport.runtime.model import Model
 from npuport.runtime.versions import advise_runtime, describe_difference
 from npuport.tasks.tensors import read_npz
 
-# How much more relative error one or two samples may have than all the samples of the conversion together.
-SPREAD = 3
+# One or two samples may have this many times the NRMSE that the conversion saw on all its samples together,
+SPREAD = 8
+# but no more than this many times the limit.
+MOST_WIDENING = 3
 # How far a device's largest error may exceed the largest that the conversion saw.
 ERROR_MARGIN = 1.5
 # An output is too small to judge if it stays below this share of the largest error that the conversion saw.
@@ -124,10 +126,11 @@ def _widen_limits(limits: Limits, seen: OutputFigures, found: OutputFigures, pea
     if not seen.max_error or found.max_error is None or found.max_error > ERROR_MARGIN * seen.max_error:
         return limits
     quiet = QUIET * seen.max_error
+    widening = min(max(SPREAD * (seen.nrmse or 0) / limits.nrmse, 1), MOST_WIDENING)
     return limits.model_copy(
         update={
-            "nrmse": min(SPREAD * limits.nrmse, limits.sample_nrmse),
-            "cosine": 1 - SPREAD**2 * (1 - limits.cosine),
+            "nrmse": min(widening * limits.nrmse, limits.sample_nrmse),
+            "cosine": 1 - widening**2 * (1 - limits.cosine),
             "allclose": (0, quiet) if peak <= quiet else limits.allclose,
         }
     )

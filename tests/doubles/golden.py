@@ -68,6 +68,7 @@ def _replace(array, place, value):
 _RANDOM = np.random.default_rng(0)
 _Y, _NOISE, _OTHER = _RANDOM.normal(size=(3, 16, 1, 100, 6)).astype(np.float32)
 _INT8 = _Y + 0.08 * _NOISE
+_ONE_OUTLIER = _replace(_Y, (5, 0, 0, 0), _Y[5, 0, 0, 0] + 2) + 0.02 * _NOISE
 # With the same noise, these two samples alone have an NRMSE of 0.27.
 _WEAK = _scale_first_two(_Y, 0.3)
 _SILENT = _scale_first_two(_Y, 1e-4)
@@ -89,6 +90,7 @@ TRIALS = {
     "one NaN": Trial("int8", _Y, _INT8, _replace(_INT8, (1, 0, 0, 0), np.nan), False),
     "INT8": Trial("int8", _Y, _INT8, _Y + 0.08 * _OTHER, True),
     "INT8 with three times its error": Trial("int8", _Y, _INT8, _Y + 0.24 * _OTHER, False),
+    "INT8 with ten times its error, but no new outlier": Trial("int8", _Y, _ONE_OUTLIER, _Y + 0.3 * _OTHER, False),
     "INT8 zeros": Trial("int8", _Y, _INT8, 0 * _Y, False),
     "INT8 on weak samples": Trial("int8", _WEAK, _WEAK + 0.08 * _NOISE, _WEAK + 0.08 * _OTHER, True),
     "INT8 halved on weak samples": Trial("int8", _WEAK, _WEAK + 0.08 * _NOISE, _WEAK / 2, False),

@@ -8,6 +8,7 @@ import pytest
 from filelock import FileLock
 
 import npuport
+from npuport.runtime.chips import CHIPS
 from tests.doubles.rknn_files import HEADERS, build_sdk
 from tests.native.building import (
     ENGINES,
@@ -26,69 +27,71 @@ QEMU = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu")
 ZIG = LIBRARIES / "ziglang/zig"
 
 
-def _programs(folder, preset="host", compiler=("g++",), headers=HEADERS, chip="rk3588", **settings):
-    sdk = build_sdk(folder / "sdk", compiler, headers, mini=chip == "rv1106")
-    compile_project(project_for(folder, chip), folder / "build", "--preset", preset, RKNN_SDK=sdk, **settings)
+@pytest.fixture(scope="session")
+def build_once(tmp_path_factory):
+    """Builds a project with the double, and returns the folder of its programs. All workers share each build."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def build(name, preset="host", compiler=("g++",), headers=HEADERS, chip="rk3588", **settings):
+        folder = shared / f"native-{name}"
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                sdk = build_sdk(folder / "sdk", compiler, headers, mini=CHIPS[chip].mini_runtime)
+                settings = {"RKNN_SDK": sdk, "CMAKE_UNITY_BUILD": "ON", **settings}
+                compile_project(project_for(folder, chip), folder / "build", "--preset", preset, **settings)
+        return folder / "build"
+
+    return build
 
 
 @pytest.fixture(scope="session")
-def plain(tmp_path_factory):
-    """With the double alone. All workers share one build."""
+def plain(build_once):
+    """With the double alone."""
     if not all(map(shutil.which, ("cmake", "make", "g++"))) or not JSON.is_dir():
         pytest.skip("needs cmake, make, g++ and nlohmann-json3-dev")
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "native"
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            _programs(folder, CMAKE_UNITY_BUILD="ON")
-    return Programs(folder / "build")
+    return Programs(build_once("plain"))
 
 
 @pytest.fixture(scope="session")
-def sanitized(tmp_path_factory):
-    """With the double, ncnn and ONNX Runtime."""
-    folder, flags = tmp_path_factory.mktemp("sanitized"), f"{WARNINGS} {SANITIZERS}"
-    _programs(folder, compiler=("g++", *flags.split()), CMAKE_CXX_FLAGS=flags, **ENGINES)
-    return Programs(folder / "build")
+def sanitized(build_once):
+    """With the double, ncnn and ONNX Runtime. Each file is compiled by itself, as in a user's build."""
+    flags = f"{WARNINGS} {SANITIZERS}"
+    settings = {"CMAKE_CXX_FLAGS": flags, "CMAKE_UNITY_BUILD": "OFF", **ENGINES}
+    return Programs(build_once("sanitized", compiler=("g++", *flags.split()), **settings))
 
 
 @pytest.fixture(scope="session")
-def aarch64(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("aarch64")
-    _programs(folder, "aarch64", ("aarch64-linux-gnu-g++",), CMAKE_UNITY_BUILD="ON")
-    return Programs(folder / "build", QEMU)
+def aarch64(build_once):
+    return Programs(build_once("aarch64", "aarch64", ("aarch64-linux-gnu-g++",)), QEMU)
 
 
 @pytest.fixture(scope="session")
-def old_glibc(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("old_glibc")
+def old_glibc(build_once):
     # As the vendor's library does, the double brings libstdc++ into a program that has Zig's libc++ inside it.
     compiler = ("aarch64-linux-gnu-g++",)
     # Zig's own headers raise warnings.
     settings = {"CMAKE_CXX_FLAGS": "-g0", "CMAKE_EXE_LINKER_FLAGS": "-Wl,--allow-shlib-undefined"}
-    _programs(folder, "aarch64-old-glibc", compiler, ZIG=ZIG, CMAKE_UNITY_BUILD="ON", **settings)
-    needed = re.findall(r"GLIBC_2\.(\d+)", succeed("readelf", "--version-info", folder / "build/replay"))
+    folder = build_once("old-glibc", "aarch64-old-glibc", compiler, ZIG=ZIG, **settings)
+    needed = re.findall(r"GLIBC_2\.(\d+)", succeed("readelf", "--version-info", folder / "replay"))
     assert set(needed) == {"17"}
-    return Programs(folder / "build", QEMU)
+    return Programs(folder, QEMU)
 
 
 @pytest.fixture(scope="session")
-def vendor_headers(tmp_path_factory, vendor_sdk):
+def vendor_headers(build_once, vendor_sdk):
     """The runtime and the double, both compiled against the real declarations."""
-    folder = tmp_path_factory.mktemp("vendor_headers")
-    headers = vendor_sdk / "rknpu2/runtime/Linux/librknn_api/include"
-    _programs(folder, headers=headers, CMAKE_UNITY_BUILD="ON")
-    return Programs(folder / "build")
+    return Programs(build_once("vendor-headers", headers=vendor_sdk / "rknpu2/runtime/Linux/librknn_api/include"))
 
 
 @pytest.fixture(scope="session")
-def mini(tmp_path_factory):
+def mini(build_once):
     """For rv1106, whose library lacks many calls. Debian's 32-bit glibc compiler stands in for the vendor's."""
-    folder, compiler = tmp_path_factory.mktemp("mini"), ("arm-linux-gnueabihf-g++", "-mfp16-format=ieee", "-Wno-psabi")
+    compiler = ("arm-linux-gnueabihf-g++", "-mfp16-format=ieee", "-Wno-psabi")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RK_RV1106_TOOLCHAIN", "/usr/bin/arm-linux-gnueabihf")
-        _programs(folder, "armhf-uclibc", compiler, chip="rv1106", CMAKE_UNITY_BUILD="ON")
-    return Programs(folder / "build", ("qemu-arm", "-L", "/usr/arm-linux-gnueabihf"))
+        folder = build_once("mini", "armhf-uclibc", compiler, chip="rv1106")
+    return Programs(folder, ("qemu-arm", "-L", "/usr/arm-linux-gnueabihf"))
 
 
 _LONG = ("sanitized", "aarch64", "old_glibc", "vendor_headers")

@@ -28,7 +28,8 @@ pytestmark = pytest.mark.native
 def examples(sanitized, tmp_path_factory):
     app, sdk = (sanitized.folder.with_name(name) for name in ("app", "sdk"))
     settings = {"APP": app, "RKNN_SDK": sdk, "NPUPORT_REPLAY": "OFF", "CMAKE_CXX_FLAGS": f"{WARNINGS} {SANITIZERS}"}
-    return Programs(compile_project(EXAMPLES / "cpp", tmp_path_factory.mktemp("examples"), **settings, **ENGINES))
+    settings |= {"CMAKE_UNITY_BUILD": "ON", **ENGINES}
+    return Programs(compile_project(EXAMPLES / "cpp", tmp_path_factory.mktemp("examples"), **settings))
 
 
 def speech(seed, seconds):

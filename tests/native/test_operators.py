@@ -67,7 +67,7 @@ def test_a_plugin_is_registered_with_each_context(programs, on_cpu, calls):
 def test_the_operators_of_a_stage_are_registered_in_one_call(plain, toolkit, tmp_path, calls):
     model, bundle = save_model(tmp_path / "m.onnx", MIXED, **MIXED_WEIGHTS), tmp_path / "bundle"
     options = {"op": [write_mix(tmp_path / "Mix"), "ArgMax"], "allow_cpu": True}
-    npuport.convert(model, target="rk3588", samples=seeded(x=(1, 3, 7, 8)), output=bundle, **options)
+    npuport.convert(model, target="rk3588", samples=seeded(12, x=(1, 3, 7, 8)), output=bundle, **options)
     (stage,) = read_bundle(bundle).manifest.graphs["main"].buckets[0].plugin_stages
     assert sorted(call.operator for call in stage.operators) == ["ArgMax", "Mix", "Mix"]
     forms = ([Form(wire.engine_shape or wire.shape) for wire in wires] for wires in (stage.inputs, stage.outputs))

@@ -1,10 +1,10 @@
-# Stands in for the NDK: this machine's compiler, which like an NDK before r28 aligns to pages of 4 KB.
+# Stands in for the NDK: this machine's compiler, which like an NDK before r28 does not align to 16 KB.
 set(ANDROID TRUE)
 find_program(javac javac REQUIRED)
 file(REAL_PATH "${javac}" javac)
 cmake_path(SET jdk NORMALIZE "${javac}/../../include")
 set(CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_LIST_DIR}/include" "${jdk}" "${jdk}/linux")
 foreach(kind EXE SHARED)
-  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-Wl,-z,max-page-size=4096 -L${CMAKE_CURRENT_LIST_DIR}")
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-L${CMAKE_CURRENT_LIST_DIR}")
 endforeach()
 add_compile_definitions(__ANDROID__)

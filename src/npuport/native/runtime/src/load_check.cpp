@@ -10,8 +10,10 @@
 namespace npuport {
 namespace {
 
-// How much more relative error one or two samples may have than all the samples of the conversion together.
-constexpr double spread = 3;
+// One or two samples may have this many times the NRMSE that the conversion saw on all its samples together,
+constexpr double spread = 8;
+// but no more than this many times the limit.
+constexpr double most_widening = 3;
 // How far a device's largest error may exceed the largest that the conversion saw.
 constexpr double error_margin = 1.5;
 // An output is too small to judge if it stays below this share of the largest error that the conversion saw.
@@ -28,10 +30,12 @@ Limits widen_limits(Limits limits, const Json& seen, const std::vector<Answer>& 
     limits.equal = std::min(limits.equal, least);
     return limits;
   }
-  const double largest = seen["max_error"].is_null() ? 0 : seen["max_error"].number();
+  const auto read = [&](const char* figure) { return seen[figure].is_null() ? 0 : seen[figure].number(); };
+  const double largest = read("max_error");
   if (!found.figures.count("max_error") || found.figures.at("max_error") > error_margin * largest) return limits;
-  limits.nrmse = std::min(spread * limits.nrmse, limits.sample_nrmse);
-  limits.cosine = 1 - spread * spread * (1 - limits.cosine);
+  const double widening = std::clamp(spread * read("nrmse") / limits.nrmse, 1.0, most_widening);
+  limits.nrmse = std::min(widening * limits.nrmse, limits.sample_nrmse);
+  limits.cosine = 1 - widening * widening * (1 - limits.cosine);
   for (const Answer& answer : answers) {
     for (const double value : answer.expected.values()) {
       if (!(std::abs(value) <= quiet_share * largest)) return limits;
