@@ -1,5 +1,8 @@
 """The built-in operators in C++, against the Python runtime."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -37,6 +40,14 @@ def test_a_prologue_feeds_its_stage(programs, tmp_path):
     expected = record(bundle, [FEED])
     np.testing.assert_allclose(expected[0]["r"], FEED["x"].transpose(0, 3, 1, 2).clip(0), atol=2e-3)
     assert_same(programs.run(bundle, FEED), expected)
+
+
+def test_the_stored_bundle_of_version_2_gives_its_golden_answers(programs, tmp_path):
+    bundle = shutil.copytree(Path(__file__).parents[1] / "stored/version_2/bundle", tmp_path / "bundle")
+    feed, expected = (dict(np.load(bundle / f"golden/main/00.{side}.npz")) for side in ("inputs", "outputs"))
+    edit_manifest(bundle, lambda manifest: manifest.update(target="rk3588"))  # the chip that these programs are for
+    record(bundle, [feed])
+    assert_same(programs.run(bundle, feed), [expected], 0.02)
 
 
 def test_an_index_outside_its_axis_is_refused(programs, tmp_path):

@@ -1,4 +1,4 @@
-"""What format version 1 wrote must open in every later release. These files are never made again."""
+"""What format versions 1 and 2 wrote must open in every later release. These files are never made again."""
 
 from pathlib import Path
 
@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 import npuport
+from npuport.bundle.folder import read_bundle
+from npuport.runtime.cpu import CpuEngine
+from npuport.runtime.model import Model
 
 STORED = Path(__file__).with_name("version_1")
 BUNDLE = STORED / "bundle"
+WITH_PROGRAMS = Path(__file__).with_name("version_2") / "bundle"
 
 
 def test_the_bundle_gives_its_golden_answers():
@@ -17,6 +21,16 @@ def test_the_bundle_gives_its_golden_answers():
         assert [stage.device for stage in model.manifest.stages] == ["ncnn", "cpu"]
         np.testing.assert_allclose(model.run(inputs)["y"], expected["y"], atol=0.02)
     assert npuport.verify(BUNDLE).verdict == "pass"
+
+
+def test_the_bundle_with_programs_gives_its_golden_answers():
+    bundle = read_bundle(WITH_PROGRAMS)
+    (stage,) = bundle.manifest.graphs["main"].buckets[0].stages
+    assert (bundle.manifest.format_version, stage.device, len(stage.programs)) == (2, "npu", 2)
+    inputs, expected = (dict(np.load(bundle.file(f"golden/main/00.{side}.npz"))) for side in ("inputs", "outputs"))
+    # The simulator would need the toolkit release that built it.
+    with Model(bundle.manifest, lambda stage: CpuEngine(bundle.file(stage.source))) as model:
+        np.testing.assert_allclose(model.run(inputs)["y"], expected["y"], atol=0.02)
 
 
 @pytest.mark.parametrize(("target", "plan"), [("ncnn", BUNDLE), ("rk3588", STORED / "rk3588.plan.json")])

@@ -12,9 +12,11 @@ from npuport import sources, targets
 from npuport.bundle.manifest import Port, Record
 from npuport.errors import InputError
 from npuport.graph.cost import macs
+from npuport.graph.int8.units import find_units
 from npuport.graph.prepare import prepare, steering_inputs
 from npuport.graph.values import dtype, open_shape
 from npuport.porting.figures import cpu_nodes, share
+from npuport.porting.int8.candidates import worthwhile
 from npuport.porting.job import Lowering, describe, names
 from npuport.porting.plan import Plan, Repair
 from npuport.sources.conforming import fixed_inputs
@@ -102,12 +104,29 @@ def _largest(port: sources.Port, shapes: Shapes) -> tuple[int | None, ...] | Non
     return tuple(axis[-1] if axis else None if index else 1 for index, axis in enumerate(sizes))
 
 
+def _keep_floats_on_cpu(lowering: Lowering, plan: Plan) -> Plan:
+    """For a target that computes in INT8 only."""
+    target = lowering.target
+    plan = lowering.with_rules(plan, target.int8.rules, f"{target.name} takes it in INT8 in this form only")
+    nodes = [node for node in lowering.graph(plan).graph if node.name not in plan.cpu]
+    in_int8 = {node for unit in worthwhile(find_units(nodes, target.int8)) for node in unit.nodes}
+    rest = [node for node in nodes if node not in in_int8]
+    repair = Repair(action=f"Kept on the CPU: {describe(rest)}", reason=f"{target.name} has no fp16", nodes=names(rest))
+    return plan.adding(repair, cpu=repair.nodes) if rest else plan
+
+
 def _forecast(model: ir.Model, support: Support) -> Forecast:
     lowering = Lowering(model, support)
     plan = lowering.supported(Plan())
-    plan = lowering.supported(lowering.with_rules(plan, support.speed_rules, "it may save trips to the CPU"))
+    if support.has_fp16:
+        plan = lowering.supported(lowering.with_rules(plan, support.speed_rules, "it may save trips to the CPU"))
+    else:
+        plan = _keep_floats_on_cpu(lowering, plan)
     parts = lowering.parts(plan)
     trouble = list(plan.repairs)
+    if obstacle := lowering.find_obstacle(parts):
+        action, nodes = f"Needs ONNX Runtime, and so --allow-cpu: {describe([obstacle.node])}", names([obstacle.node])
+        trouble.append(Repair(action=action, reason=obstacle.reason, nodes=nodes))
     if slow := [node for part in parts if not part.on_cpu for node in part.nodes if support.slow(node)]:
         reason = "the compiler is likely to run them on the CPU"
         trouble.append(Repair(action=f"Slow: {describe(slow)}", reason=reason, nodes=names(slow)))

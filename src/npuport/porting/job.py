@@ -115,12 +115,19 @@ class Lowering:
 
     def write_programs(self, parts: Sequence[Part]) -> Programs:
         """The CPU parts as programs, where the device has no ONNX Runtime. If one cannot be, it needs that anyway."""
-        if has_onnxruntime(self.target.name) or all(part.on_cpu for part in parts):
+        if has_onnxruntime(self.target.name) or all(part.on_cpu for part in parts) or self.find_obstacle(parts):
             return {}
+        return {part: write_program(part.nodes) for part in parts if part.on_cpu}
+
+    def find_obstacle(self, parts: Sequence[Part]) -> NoProgram | None:
+        """The first CPU node that needs ONNX Runtime, where the device has none."""
         try:
-            return {part: write_program(part.nodes) for part in parts if part.on_cpu}
-        except NoProgram:
-            return {}
+            for part in parts:
+                if part.on_cpu and not has_onnxruntime(self.target.name):
+                    write_program(part.nodes)
+        except NoProgram as obstacle:
+            return obstacle
+        return None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from npuport.porting.locate import Culprit
 from npuport.porting.outcome import Outcome
 from npuport.porting.plan import Plan
 from npuport.targets import has_onnxruntime
-from npuport.targets.programs import NoProgram, write_program
 
 LEAST_SHARE = 0.5
 REASON = "reason.txt"
@@ -95,11 +94,7 @@ def check_programs(job: Job, plan: Plan) -> None:
     model, parts, chip = job.lowering.graph(plan), job.lowering.parts(plan), job.lowering.target.name
     if job.allow_cpu or has_onnxruntime(chip):
         return
-    try:
-        for part in parts:
-            if part.on_cpu:
-                write_program(part.nodes)
-    except NoProgram as obstacle:
+    if obstacle := job.lowering.find_obstacle(parts):
         node = obstacle.node
         reasons = [repair.reason for repair in plan.repairs if node.name in repair.nodes and node.name in plan.cpu]
         lines = [
@@ -108,7 +103,7 @@ def check_programs(job: Job, plan: Plan) -> None:
             f"It cannot run in the bundle's own CPU code: {obstacle.reason}.",
             f"End the model before it with --outputs. {ALLOW_ONNXRUNTIME}",
         ]
-        raise Refusal("\n  ".join(lines), plan, None, extract(model, [node])) from None
+        raise Refusal("\n  ".join(lines), plan, None, extract(model, [node]))
     if all(part.on_cpu for part in parts):
         raise Refusal(
             f"No node would run on the NPU of {chip}, which has no ONNX Runtime.\n  {ALLOW_ONNXRUNTIME}", plan

@@ -8,6 +8,7 @@ import pytest
 import npuport
 from npuport.errors import InputError, PortError
 from npuport.porting.export import export
+from npuport.porting.inspection import inspect_model
 from npuport.runtime.chips import CHIPS
 from npuport.runtime.cpu import CpuEngine
 from npuport.targets.protocol import Layer
@@ -97,3 +98,10 @@ def test_onnx_runtime_is_needed_only_by_consent(convert, tmp_path):
     assert ([stage.device for stage in manifest.stages], manifest.format_version) == (["npu", "cpu"], 1)
     with pytest.raises(PortError, match="would need ONNX Runtime"):
         convert(text, plan=tmp_path / "out")
+
+
+def test_inspect_forecasts_the_need_for_onnx_runtime(write_model):
+    model = write_model("(float[1, 8, 6, 6] x) => (y) { c = Conv(x, w)  [last] y = Atan(c) }", w=(8, 8, 1, 1))
+    for target, count in (("rv1106", 1), ("rk3588", 0)):
+        found = inspect_model(str(model), target=target, samples=None, shapes={}, constants={}, trust_code=False)
+        assert sum("Needs ONNX Runtime" in each.action for each in found.forecast.trouble) == count
