@@ -126,7 +126,7 @@ def test_on_the_real_engines(target, precision, write_model, make_samples, tmp_p
     assert [layer["name"] for layer in layers] == ["stem/conv", "body/conv", "join", "head/conv"]
     for layer, forecast in zip(layers, emulated[0].layers, strict=True):
         if layer["name"] != "join":
-            assert layer["precision"] == precision
+            assert layer["precision"] == ("float32" if (target, precision) == ("ncnn", "fp16") else precision)
             assert (2e-3 < layer["own"] < 0.05) if precision == "int8" else (0 < layer["own"] < 2e-3)
             assert forecast.own / 3 < layer["own"] < forecast.own * 3
     assert [layer["name"] for layer in layers if layer["unfused"]] == ["join"] * (target == "rk3588")

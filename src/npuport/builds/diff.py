@@ -102,6 +102,7 @@ def _costs(old: Bundle, new: Bundle, tolerance: float) -> Iterator[Change]:
     shares = first.accelerated_share, second.accelerated_share
     yield _change("accelerated share", *shares, alike and shares[1] < shares[0] * (1 - tolerance))
     yield _change("share in 8 bits", first.int8_share, second.int8_share)
+    yield _change("share in fp16 arithmetic", first.fp16_arithmetic_share, second.fp16_arithmetic_share)
     for name in filter(second.graphs.__contains__, first.graphs):
         was, now = (_longest_route(each.graphs[name]) for each in (first, second))
         yield _change(f"stages of {name}", " > ".join(was), " > ".join(now), alike and len(now) > len(was))

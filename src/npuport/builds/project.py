@@ -130,6 +130,7 @@ def _builds(name: str, defaults: Mapping[str, Any], own: Mapping[str, Any], fold
             raise InputError(f"In {place}: {error}") from None
         # One table serves all its targets and precisions, so a key that means nothing for this one is left out.
         idle = ("toolkit", "op_device") * (target == targets.NCNN) + ("fp16", "int8") * (precision == "fp16")
+        idle += () if target == targets.NCNN else ("fp16_arithmetic",)
         yield Build(name, target, precision, {k: v for k, v in arguments.items() if k not in idle}, tuple(paths))
 
 

@@ -29,6 +29,13 @@ def command(
     precision: Annotated[str, Option(help="fp16, int8, or auto for the fastest mix that passes.")] = "fp16",
     fp16: Annotated[Texts, Option(metavar="PATTERN", help="Keep these layers, or this operator, out of INT8.")] = None,
     int8: Annotated[Texts, Option(metavar="PATTERN", help="Keep these layers, or this operator, in INT8.")] = None,
+    fp16_arithmetic: Annotated[
+        bool | None,
+        Option(
+            "--fp16-arithmetic/--no-fp16-arithmetic",
+            help="For ncnn: compute in fp16 where the ARM kernels pass the gate. The default is yes with auto.",
+        ),
+    ] = None,
     task: Annotated[str | None, Option(help="What runs around the model: classify, detect, segment or ctc.")] = None,
     mean: Annotated[str | None, Option(metavar="R,G,B", help="Subtracted from 0..255 pixels.")] = None,
     std: Annotated[str | None, Option(metavar="R,G,B", help="What the pixels are then divided by.")] = None,
@@ -80,6 +87,7 @@ def command(
             precision=precision,
             fp16=fp16 or (),
             int8=int8 or (),
+            fp16_arithmetic=fp16_arithmetic,
             task=task,
             mean=options.numbers("--mean", mean),
             std=options.numbers("--std", std),

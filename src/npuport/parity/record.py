@@ -24,6 +24,16 @@ class Evidence(Record):
     """What it was compared with."""
 
 
+class ArmParity(Record):
+    """The check of a graph's fp16 arithmetic, which x86 lacks. An emulator runs only some of the samples."""
+
+    engine: str
+    comparison: Comparison
+    held_out: int
+    """How many of these samples had no say in the choice of the fp16 layers."""
+    drift: Comparison | None = None
+
+
 class GraphParity(Record):
     comparison: Comparison
     held_out: Comparison | None = None
@@ -31,6 +41,12 @@ class GraphParity(Record):
     drift: Comparison | None = None
     limits: Limits | None = None
     """The graphs of one bundle may differ in precision."""
+    arm: ArmParity | None = None
+
+    @property
+    def further_checks(self) -> list[Comparison]:
+        on_arm = (self.arm.comparison, self.arm.drift) if self.arm else ()
+        return [each for each in (self.held_out, self.drift, *on_arm) if each]
 
 
 class Metric(Record):
@@ -95,7 +111,7 @@ class Parity(Record):
     ) -> "Parity":
         """The record whose verdict is the worst of its graphs'. Drift can fail a graph, but not leave it unproven."""
         verdicts = {graph.comparison.verdict for graph in graphs.values()}
-        further = (each for graph in graphs.values() for each in (graph.held_out, graph.drift) if each)
+        further = (each for graph in graphs.values() for each in graph.further_checks)
         failed = "fail" in verdicts or not all(each.passed for each in further) or bool(task and task.problems)
         return cls(
             verdict="fail" if failed else "pass" if verdicts == {"pass"} else "unproven",

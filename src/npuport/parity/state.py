@@ -13,6 +13,7 @@ from npuport.parity.limits import Limits
 _SIDE = re.compile(r"in|inputs?|out|outputs?|i|o|n|new|next|old|prev|previous|init|initial|final|updated|past|present")
 _STATE = re.compile(r"[hc]x?|states?|cached?|caches|hidden|cell|mem|mems|memory|past|kv|lstm|gru|rnn|rec|buffer")
 _NEVER_STATE = re.compile(r"masks?|trimap|images?|img|pictures?|len|lens|lengths?")
+STEPS = 100
 SMALLEST_UNNAMED_STATE = 8
 """Fewer values than this, such as a scale or a box, match an output's shape by chance."""
 
@@ -95,7 +96,7 @@ def drift(
     samples: Sequence[Tensors],
     state: Mapping[str, str],
     limits: Limits,
-    steps: int = 100,
+    steps: int = STEPS,
 ) -> Comparison:
     """Let both run free from the first sample's state, each feeding on its own, and gate every step's outputs."""
     start = {name: samples[0][name] for name in state}

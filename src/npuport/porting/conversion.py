@@ -43,6 +43,7 @@ def convert(
     precision: str = "fp16",
     fp16: Sequence[str] = (),
     int8: Sequence[str] = (),
+    fp16_arithmetic: bool | None = None,
     task: str | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
@@ -83,6 +84,10 @@ def convert(
         raise InputError("A plan already says where nodes run and where the model ends. Leave out --cpu and --outputs.")
     if (fp16 or int8) and (plan or precision == "fp16"):
         raise InputError("--fp16 and --int8 steer the search of --precision int8 or auto, and go without --plan.")
+    if fp16_arithmetic is not None and (plan or target != targets.NCNN):
+        raise InputError("--fp16-arithmetic and --no-fp16-arithmetic steer a search for ncnn, and go without --plan.")
+    if fp16_arithmetic is None and precision != "auto":
+        fp16_arithmetic = False
     packages = [op] if isinstance(op, str | Path) else op
     targets.check_operators(target, bool(packages), op_device)
     python = Path(toolkit_python) if toolkit_python else None
@@ -125,7 +130,7 @@ def convert(
             request,
             output=Path(output).expanduser(),
             target=target,
-            wishes=Wishes(precision, _listed(fp16), _listed(int8)),  # type: ignore[arg-type]
+            wishes=Wishes(precision, _listed(fp16), _listed(int8), fp16_arithmetic=fp16_arithmetic),  # type: ignore[arg-type]
             limits=limits_for(precision, cosine=min_cosine, nrmse=max_nrmse, equal=min_equal),
             outputs=outputs or None,
             state=state,

@@ -25,7 +25,11 @@ class Emulation:
         graph, wide = part.graph, set(settings.full_precision)
         nodes = [node for node in graph if node.name not in wide]
         weights = (value for node in nodes if macs(node) for value in node.inputs if value and is_constant(value))
-        for value in dict.fromkeys((*graph.inputs, *weights, *fused_results(nodes))):
+        tensors = [*graph.inputs, *fused_results(nodes)]
+        if self._target.device != "npu":
+            in_fp16 = set(settings.fp16_arithmetic)
+            tensors = list(fused_results([node for node in nodes if node.name in in_fp16]))
+        for value in dict.fromkeys((*weights, *tensors)):
             neighbours = (value.producer(), *value.consumers())
             if dtype(value) == "float32" and not any(n and n.op_type.endswith("uantizeLinear") for n in neighbours):
                 _round(graph, value, wide)

@@ -68,12 +68,29 @@ def _next_products(node: ir.Node, planned: Collection[str]) -> set[ir.Node]:
     return {product for reader in node.successors() for product in _next_products(reader, planned)}
 
 
+def uses_fp16_arithmetic(deployment: Deployment) -> bool:
+    return any(layer.fp16_arithmetic for compiled in deployment.compiled for layer in compiled.layers)
+
+
+def nodes_in_fp16(deployment: Deployment, *, multiplying: bool = False) -> set[ir.Node]:
+    """The nodes that have a layer in fp16 arithmetic, by the plan's choice; or only those whose products are."""
+    return {
+        part.nodes[layer.node]
+        for part, compiled in zip(deployment.parts, deployment.compiled, strict=False)
+        for layer in compiled.layers
+        if layer.fp16_arithmetic and layer.dtype != "int8" and layer.node is not None
+        if layer.multiplies or not multiplying
+    }
+
+
 def figures(deployment: Deployment, original: Mapping[str, int]) -> Figures:
     nodes, narrow = list(deployment.model.graph), in_int8(deployment)
+    half = nodes_in_fp16(deployment, multiplying=True) - narrow
     return Figures(
         macs=sum(original.values()),
         accelerated_share=share(nodes, cpu_nodes(deployment.parts) | left_on_cpu(deployment), original),
         int8_share=share(nodes, set(nodes) - narrow, original) if narrow else 0,
+        fp16_arithmetic_share=share(nodes, set(nodes) - half, original) if half else 0,
         estimate=estimate(deployment),
     )
 
@@ -94,5 +111,6 @@ def combined(parts: Sequence[Figures], calls: Sequence[float]) -> Figures:
         macs=round(total),
         accelerated_share=mean([part.accelerated_share for part in parts]),
         int8_share=mean([part.int8_share for part in parts]),
+        fp16_arithmetic_share=mean([part.fp16_arithmetic_share for part in parts]),
         estimate=Estimate(cycles=cycles, round_trips=trips) if estimates else None,
     )

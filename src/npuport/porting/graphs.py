@@ -25,6 +25,8 @@ from npuport.porting.coverage import checked_sizes, fixed_cases, open_cases
 from npuport.porting.deployment import Workshop
 from npuport.porting.figures import figures
 from npuport.porting.fitting import warn_of_cpu_work
+from npuport.porting.fp16.candidates import without_fp16_arithmetic
+from npuport.porting.fp16.search import add_fp16_arithmetic, replay_fp16_arithmetic
 from npuport.porting.interface import checked_state, find_constants, input_ports, output_ports
 from npuport.porting.job import Job, Lowering, Wishes, describe, matching, names
 from npuport.porting.observing import learn_foreign_shapes, typical_macs
@@ -201,9 +203,10 @@ def _port_bucket(
     try:
         if request.stored:
             proof = replay_plan(job, request.stored.buckets[len(so_far.buckets)].plan)
+            proof = replay_fp16_arithmetic(job, proof)
         else:
-            hint = so_far.buckets[-1].plan if so_far.buckets else None
-            proof = find_plan(job, _placed(prepared.model, request.cpu), hint)
+            hint = without_fp16_arithmetic(so_far.buckets[-1].plan) if so_far.buckets else None
+            proof = add_fp16_arithmetic(job, find_plan(job, _placed(prepared.model, request.cpu), hint))
         check_programs(job, proof.deployment.plan)
         proof = with_plugins(job, proof)
     except Refusal as refusal:
@@ -249,4 +252,5 @@ def _parity(proofs: Sequence[Proof], limits: Limits) -> GraphParity:
         held_out=max((proof.confirmation for proof in proofs if proof.confirmation), key=badness, default=None),
         drift=max((proof.drift for proof in proofs if proof.drift), key=badness, default=None),
         limits=max((proof.limits or limits for proof in proofs), key=lambda each: each.nrmse),
+        arm=max((proof.arm for proof in proofs if proof.arm), key=lambda arm: badness(arm.comparison), default=None),
     )

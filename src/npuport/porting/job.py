@@ -140,6 +140,8 @@ class Wishes:
     """Patterns of the layers that are pinned to each precision."""
     budget: float = 1.0
     """The share of the gate's error that 8 bits may use. It shrinks when the task's own gate fails."""
+    fp16_arithmetic: bool | None = False
+    """Whether to search for layers that can compute in fp16. With None, only if their kernels can be had here."""
 
     def stricter(self) -> "Wishes":
         return replace(self, budget=self.budget / 2 if self.budget > 0.3 else 0)

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npuport.arrays import Array, Shape, Tensors
+from npuport.bundle.manifest import Device
 from npuport.graph.contrast import contrast, given, squares
 from npuport.graph.cost import macs
 from npuport.graph.inference import set_dimensions
@@ -39,10 +40,12 @@ def fused_results(nodes: Sequence[ir.Node]) -> Iterator[ir.Value]:
     return (value for value in results if is_used(value) and value not in inner)
 
 
-def arithmetic(node: ir.Node, on_cpu: bool, in_int8: Collection[str], plan: Plan) -> Arithmetic:
-    if on_cpu or node.name in plan.full_precision:
+def arithmetic(node: ir.Node, device: Device, in_int8: Collection[str], plan: Plan) -> Arithmetic:
+    if device == "cpu" or node.name in plan.full_precision:
         return "float32"
-    return "int8" if node.name in in_int8 else "fp16"
+    if node.name in in_int8:
+        return "int8"
+    return "fp16" if device == "npu" or node.name in plan.fp16_arithmetic else "float32"
 
 
 class Layers:
@@ -96,12 +99,13 @@ class Layers:
             kinds = tuple(node.op_type for node in original)
             head = _head(nodes := _nodes_of(built[name], ends))
             own, accumulated = (_nrmse(error, size) for error in errors)
+            device: Device = "cpu" if head in on_cpu else self._lowering.target.device
             layer = LayerError(
                 name=str(_head(original).name),
                 operators=tuple(kind for kind in kinds if kind not in _MOVING) or kinds,
                 tensor=name,
-                device="cpu" if head in on_cpu else self._lowering.target.device,
-                precision=arithmetic(head, head in on_cpu, in_int8, self._plan),
+                device=device,
+                precision=arithmetic(head, device, in_int8, self._plan),
                 own=own,
                 accumulated=accumulated,
                 unfused=any(node.name in unfused for node in nodes),

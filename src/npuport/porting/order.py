@@ -30,6 +30,7 @@ from npuport.porting.refusal import Refusal, clear_failure, failure_folder, writ
 from npuport.porting.reporting import Reporter
 from npuport.report.page import Report
 from npuport.runtime.trust import trust
+from npuport.targets.protocol import HasFp16Kernels
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,8 @@ def carry_out(order: Order, scratch: Path) -> tuple[Manifest, Parity, PlanFile]:
         attempt = _Attempt(order, blueprint, stack, scratch)
         target = stack.enter_context(targets.open_target(order.target, order.toolkit, order.toolkit_python))
         workshop = stack.enter_context(Workshop(target, scratch, order.time_budget))
+        if order.wishes.fp16_arithmetic and isinstance(target, HasFp16Kernels):
+            stack.enter_context(target.open_fp16_kernels())  # If they cannot be had, say so before the first build.
         while refusal := attempt.run(workshop):
             if not (following := attempt.successor(refusal)):
                 raise PortError(attempt.fail(workshop, refusal))
@@ -214,6 +217,9 @@ class _Attempt:
             copy_original(source.path, outputs, original)
         reference = (None if outputs else source.eager) or open_original(original)
         own = graph.precision not in (None, order.wishes.precision)
+        wishes = order.wishes
+        if own and graph.precision:
+            wishes = Wishes(graph.precision, fp16_arithmetic=wishes.fp16_arithmetic)
         follower = None
         if chooses(self.blueprint.task) and not outputs:
             follower = self._stack.enter_context(contextlib.closing(Follower(original, self._scratch)))
@@ -221,7 +227,7 @@ class _Attempt:
             source,
             self._stack.enter_context(contextlib.closing(reference)),
             limits_for(str(graph.precision)) if own else order.limits,
-            Wishes(graph.precision) if own and graph.precision else order.wishes,
+            wishes,
             alignment_for(self.blueprint.task),
             graph.shapes,
             outputs,

@@ -5,6 +5,9 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from npuport.arrays import Array, Tensors
 from npuport.errors import PortError
 from npuport.parity.gate import Comparison, compare
 from npuport.parity.state import drift
@@ -75,3 +78,19 @@ def probe(job: Job, plan: Plan, window: Collection[str], test: Test | None) -> O
         return examine(deployment, test)
     finally:
         job.workshop.discard(deployment)
+
+
+def sort_by_error(job: Job, cases: Sequence[Case], answer: Callable[[Case], Tensors]) -> list[Case]:
+    """The cases by their part in the outputs' pooled errors, the largest first."""
+    errors = []
+    for case in cases:
+        _, expected, actual = job.pair(case, answer(case))
+        errors.append([_squared_error(expected[name], actual[name]) for name in expected])
+    parts = (np.array(errors) / np.maximum(np.sum(errors, axis=0), 1e-30)).sum(axis=1)
+    return [cases[index] for index in np.argsort(-parts, kind="stable")]
+
+
+def _squared_error(expected: Array, actual: Array) -> float:
+    if expected.shape != actual.shape or expected.dtype.kind != "f":
+        return float(np.sum(expected != actual)) if expected.shape == actual.shape else float(expected.size)
+    return float(np.nan_to_num(np.square(expected - actual), nan=0, posinf=0).sum(dtype=np.float64))

@@ -27,6 +27,8 @@ class Repair(Record):
     action: str
     reason: str
     nodes: tuple[str, ...] = ()
+    kind: Literal["fp16_arithmetic"] | None = None
+    """The search that made it, where a later step must find it again."""
 
 
 class Plan(Record):
@@ -39,7 +41,9 @@ class Plan(Record):
     cuts: tuple[str, ...] = ()
     """Nodes that start a new stage."""
     full_precision: tuple[str, ...] = ()
-    """Nodes that must not compute in fp16, on a target that has float32 too."""
+    """Nodes whose weights and arithmetic must stay in float32, on a target that has it."""
+    fp16_arithmetic: tuple[str, ...] = ()
+    """Nodes that compute in fp16 on such a target."""
     disabled_rules: tuple[str, ...] = ()
     int8: Quantisation | None = None
     repairs: tuple[Repair, ...] = ()

@@ -13,6 +13,7 @@ from npuport.porting.figures import cpu_nodes
 from npuport.porting.job import Job, describe, names
 from npuport.porting.observing import observe
 from npuport.porting.plan import Plan, Repair, Rewrite
+from npuport.targets.protocol import HasFp16Kernels
 
 MOST_CASES = 8
 FP16_MAX = 65504
@@ -47,6 +48,8 @@ class _Risk:
 def within_fp16(job: Job, plan: Plan) -> Plan:
     """The plan with each run at risk rescaled, or else in float32, or else on the CPU."""
     target = job.lowering.target
+    if isinstance(target, HasFp16Kernels) and job.wishes.precision == "fp16" and not job.wishes.fp16_arithmetic:
+        return plan  # Nothing will compute in fp16.
     nodes, spans, risks = _measure(job, plan)
     if not risks or not target.has_fp16:
         return plan
@@ -60,15 +63,20 @@ def within_fp16(job: Job, plan: Plan) -> Plan:
     return plan
 
 
+def measure_spans(job: Job, plan: Plan) -> Spans:
+    model = job.lowering.graph(plan)
+    probe = Probe(model, set(names(model.graph)))
+    cases = job.cases[:: -(-len(job.cases) // MOST_CASES)]
+    figures = probe.model.graph.outputs
+    extremes = probe.extremes(observe(probe.model, figures, cases, job.workshop.scratch) if figures else ())
+    return Spans(list(model.graph), extremes)
+
+
 def _measure(job: Job, plan: Plan) -> tuple[list[ir.Node], Spans, list[_Risk]]:
     """The nodes that would compute in fp16, their spans, and the runs of them that are at risk."""
     model, wide = job.lowering.graph(plan), {*names(cpu_nodes(job.lowering.parts(plan))), *plan.full_precision}
     nodes = [node for node in model.graph if node.name not in wide]
-    probe = Probe(model, set(names(model.graph)) if nodes else ())
-    cases = job.cases[:: -(-len(job.cases) // MOST_CASES)]
-    figures = probe.model.graph.outputs
-    extremes = probe.extremes(observe(probe.model, figures, cases, job.workshop.scratch) if figures else ())
-    spans = Spans(list(model.graph), extremes)
+    spans = measure_spans(job, plan) if nodes else Spans([], {})
     risky = [node for node in nodes if spans.at_risk(node)]
     return nodes, spans, [_risk([node for node in risky if node in run], spans) for run in connected(risky)]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from npuport.errors import PortError
 from npuport.parity.gate import Comparison
 from npuport.parity.limits import Limits
+from npuport.parity.record import ArmParity
 from npuport.porting.cases import Case, hold_out
 from npuport.porting.deployment import Deployment, OutOfTime
 from npuport.porting.figures import cpu_nodes, left_on_cpu
@@ -40,6 +41,7 @@ class Proof:
     warnings: tuple[str, ...] = ()
     plugins: Deployment | None = None
     """The same plan with custom operators inside NPU stages, which has passed too."""
+    arm: ArmParity | None = None
 
 
 def replay(job: Job, plan: Plan) -> Proof:

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from npuport import isolation
-from npuport.arrays import Array, Tensors
+from npuport.arrays import Array, Runner, Tensors
 from npuport.bundle.folder import Bundle, read_bundle
-from npuport.bundle.manifest import Graph
-from npuport.errors import InputError
+from npuport.bundle.manifest import Graph, Stage
+from npuport.errors import InputError, MissingError
 from npuport.loading import open_bundle
 from npuport.parity.alignment import alignment_for, chooses
 from npuport.parity.gate import compare
@@ -21,18 +21,72 @@ from npuport.parity.record import Evidence, GraphParity, Parity, read_parity
 from npuport.parity.state import drift
 from npuport.runtime.board import detect_chip
 from npuport.runtime.model import Model
+from npuport.runtime.ncnn import FP16_ARITHMETIC, has_fp16_arithmetic, has_gpu, host_engine
 from npuport.tasks.tensors import read_npz
 
+GivenSamples = str | Path | Sequence[Mapping[str, Array]]
 
-def verify(bundle: str | Path, samples: str | Path | Sequence[Mapping[str, Array]] | None = None) -> Parity:
-    """Judge a bundle on new samples, or else on its golden ones, under the limits that it was made with."""
-    chip = detect_chip()
-    return verify_on(read_bundle(bundle), samples, open_bundle, chip and f"this {chip} board")
+
+def verify(
+    bundle: str | Path, samples: GivenSamples | None = None, *, arm: bool = False, vulkan: bool = False
+) -> Parity:
+    """Judge a bundle on new samples, or else on its golden ones, under the limits that it was made with.
+
+    With `arm`, its ncnn stages run on the ARM kernels of stock ncnn with default options, as they would in an app. That
+    takes qemu, unless this CPU has those kernels. With `vulkan`, they run on this machine's GPU.
+    """
+    opened = read_bundle(bundle)
+    if opened.manifest.target != "ncnn":
+        if arm or vulkan:
+            raise InputError(f"{bundle} is for {opened.manifest.target}, and --arm and --vulkan are for ncnn.")
+        chip = detect_chip()
+        return verify_on(opened, samples, open_bundle, chip and f"this {chip} board")
+    if arm and vulkan:
+        raise InputError("--arm checks the CPU and --vulkan the GPU. Pass one of them at a time.")
+    if arm:
+        return _verify_on_arm(opened, samples)
+    if vulkan:
+        if not has_gpu():
+            raise MissingError("--vulkan needs a GPU, or Mesa's software driver: apt install mesa-vulkan-drivers")
+        return verify_on(opened, samples, partial(open_bundle, vulkan=True), "ncnn on Vulkan, in float32")
+    parity = verify_on(opened, samples, open_bundle, host_engine())
+    if any(stage.options.get(FP16_ARITHMETIC) for stage in _ncnn_stages(opened)) and not has_fp16_arithmetic():
+        return _with_warning(
+            parity, "This CPU lacks the fp16 arithmetic that the bundle uses on ARM. Pass --arm for it."
+        )
+    return parity
+
+
+def _verify_on_arm(opened: Bundle, samples: GivenSamples | None) -> Parity:
+    from npuport.targets.ncnn.arm import StockEngine, find_arm_python, open_arm_kernels
+
+    with open_arm_kernels(find_arm_python()) as kernels:
+
+        def open_stage(stage: Stage, param: Path, weights: Path, *_: object) -> Runner:
+            return StockEngine(kernels.python, stage, param, weights, opened.libraries(stage, kernels.platform))
+
+        parity = verify_on(opened, samples, partial(open_bundle, ncnn_engine=open_stage), kernels.engine)
+    if parity.passed or all(FP16_ARITHMETIC in stage.options for stage in _ncnn_stages(opened)):
+        return parity
+    return _with_warning(
+        parity,
+        "An earlier release made this bundle, and its files let stock ncnn compute in fp16. npuport's own runtimes "
+        "turn that off. Convert the model again before you load the files in your own app.",
+    )
+
+
+def _ncnn_stages(opened: Bundle) -> list[Stage]:
+    buckets = (bucket for graph in opened.manifest.graphs.values() for bucket in graph.buckets)
+    return [stage for bucket in buckets for stage in bucket.stages if stage.device == "ncnn"]
+
+
+def _with_warning(parity: Parity, warning: str) -> Parity:
+    return parity.model_copy(update={"warnings": (*parity.warnings, warning)})
 
 
 def verify_on(
     opened: Bundle,
-    samples: str | Path | Sequence[Mapping[str, Array]] | None,
+    samples: GivenSamples | None,
     open_model: Callable[[Bundle], Model],
     engine: str | None,
 ) -> Parity:
@@ -83,7 +137,7 @@ def _golden(bundle: Bundle, model: Model, graph: str) -> Iterator[tuple[str, Ten
 
 def _on_samples(
     bundle: Bundle,
-    given: str | Path | Sequence[Mapping[str, Array]],
+    given: GivenSamples,
     limits: Limits,
     open_model: Callable[[Bundle], Model],
 ) -> tuple[dict[str, GraphParity], str]:

@@ -81,13 +81,14 @@ def anatomy(deployment: Deployment, device: Device, bucket: int, errors: LayerEr
                 str(node.name),
                 node.op_type,
                 "cpu" if part.on_cpu or node in handed_back else device,
-                arithmetic(node, part.on_cpu, narrow, deployment.plan),
+                arithmetic(node, "cpu" if part.on_cpu else device, narrow, deployment.plan),
                 macs(node),
                 cycles[place],
             )
             for place, node in enumerate(part.nodes)
         ]
-        memory = _live_bytes(part.nodes, 4 if part.on_cpu else 2) if compiled.memory is None else compiled.memory
+        width = 2 if any(cost.precision == "fp16" for cost in costs) else 4
+        memory = _live_bytes(part.nodes, width) if compiled.memory is None else compiled.memory
         total = compiled.estimate.cycles if compiled.estimate else None
         stages.append(StageAnatomy("cpu" if part.on_cpu else device, costs, total, memory, compiled.memory is not None))
     return Anatomy(bucket, stages, errors)

@@ -8,6 +8,7 @@ from npuport.parity.gate import Comparison
 from npuport.parity.layers import LayerError, LayerErrors
 from npuport.parity.record import Metric, Parity
 from npuport.porting.plan import PlanFile, Repair
+from npuport.runtime.ncnn import FP16_ARITHMETIC
 from npuport.text import printable
 from npuport.toolchain.releases import PACKAGE, board_runtime
 
@@ -48,10 +49,11 @@ def parity_lines(parity: Parity) -> Iterator[str]:
     evidence = parity.evidence
     yield f"Verdict: {parity.verdict} ({parity.precision} gate{', loosened by you' if parity.limits.loosened else ''})"
     for name, graph in parity.graphs.items():
-        yield from _comparison_lines(graph.comparison, f"{name}: " if len(parity.graphs) > 1 else "")
-        if graph.drift:
-            state = "holds" if graph.drift.passed else f"drifts: {graph.drift.problems[0]}"
-            yield f"  Over {graph.drift.samples} free-running steps the state {state}"
+        prefix = f"{name}: " if len(parity.graphs) > 1 else ""
+        yield from _check_lines(graph.comparison, graph.drift, prefix)
+        if arm := graph.arm:
+            yield f"  With {arm.engine}, on {arm.comparison.samples} of the samples:"
+            yield from (f"  {line}" for line in _check_lines(arm.comparison, arm.drift, prefix))
     if task := parity.task:
         yield f"  The whole pipeline, on {task.samples} samples:"
         yield from (f"    {metric_text(metric)}" for metric in task.metrics)
@@ -69,7 +71,7 @@ def metric_text(metric: Metric) -> str:
     return f"{metric.name} {metric.value:.4g}{original}{limit}"
 
 
-def _comparison_lines(comparison: Comparison, prefix: str) -> Iterator[str]:
+def _check_lines(comparison: Comparison, drift: Comparison | None, prefix: str) -> Iterator[str]:
     outputs = comparison.outputs
     if len(outputs) > MOST_PORTS:
         yield f"  The worst {MOST_PORTS} of {len(outputs)} outputs:"
@@ -80,6 +82,9 @@ def _comparison_lines(comparison: Comparison, prefix: str) -> Iterator[str]:
         state = "FAILS" if not output.passed else "unproven" if output.unproven else "ok"
         yield "  " + "  ".join([prefix + output.name, *figures, state])
         yield from (f"    {problem}" for problem in output.problems)
+    if drift:
+        state = "holds" if drift.passed else f"drifts: {drift.problems[0]}"
+        yield f"  Over {drift.samples} free-running steps the state {state}"
 
 
 def bundle_lines(manifest: Manifest, parity: Parity, plan: PlanFile) -> Iterator[str]:
@@ -108,6 +113,11 @@ def bundle_lines(manifest: Manifest, parity: Parity, plan: PlanFile) -> Iterator
     yield f"Accelerated: {manifest.accelerated_share:.1%} of {manifest.macs:,} multiply-accumulates"
     if manifest.precision != "fp16":
         yield f"In 8 bits: {manifest.int8_share:.1%} of them"
+    if manifest.fp16_arithmetic_share:
+        yield f"In fp16 arithmetic on ARM: {manifest.fp16_arithmetic_share:.1%} of them"
+    built = (stage for graph in manifest.graphs.values() for bucket in graph.buckets for stage in bucket.stages)
+    if manifest.precision != "auto" and {stage.options.get(FP16_ARITHMETIC) for stage in built} - {None} == {False}:
+        yield "Float layers compute in float32 on every CPU. --fp16-arithmetic finds those that can use ARM's fp16"
     if estimate := manifest.estimate:
         cycles = f"at least {estimate.cycles:,} NPU cycles (not a latency)"
         yield f"Compiler's estimate: {cycles}, {estimate.round_trips} round trips to the CPU"

@@ -1,6 +1,10 @@
 """Runs one ncnn stage."""
 
+import ctypes
 import logging
+import platform
+import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +16,15 @@ from npuport.bundle.manifest import Stage
 from npuport.errors import InputError, PortError, require
 from npuport.runtime.kernel import register_layers
 from npuport.runtime.lengths import unmet
+
+# The stage option that says that the file's fp16 layers have passed the gate on the ARM kernels.
+FP16_ARITHMETIC = "fp16_arithmetic"
+# The number of a layer's mask among its parameters, and the bits that turn off fp16 storage and arithmetic, and Vulkan.
+MASK, NO_FP16, NO_VULKAN = 31, 3, 16
+# This bit turns off only a feature of Vulkan. Beside NO_VULKAN it marks the masks that a GPU in float32 does not need.
+MAY_USE_GPU = 8
+# From Linux's <sys/auxv.h> and <asm/hwcap.h>.
+_AT_HWCAP, _HWCAP_ASIMDHP = 16, 1 << 10
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +39,17 @@ class NcnnOptions:
 
 OpenNcnn = Callable[[Stage, Path, Path, NcnnOptions, Mapping[str, Path]], Runner]
 """Takes the arguments of `NcnnEngine`."""
+
+
+def has_fp16_arithmetic() -> bool:
+    """Whether this machine's own CPU has ARM's fp16 arithmetic. A Cortex-A53 or A72 does not."""
+    if sys.platform == "linux" and platform.machine() == "aarch64" and sys.maxsize > 2**32:
+        return bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDHP)
+    return sys.platform == "darwin" and platform.machine() == "arm64"
+
+
+def host_engine() -> str:
+    return f"ncnn on this {platform.machine()} CPU"
 
 
 def has_gpu() -> bool:
@@ -51,20 +75,23 @@ class NcnnEngine:
         self._net = net = self._ncnn.Net()
         net.opt.lightmode = options.light_mode
         net.opt.use_vulkan_compute = options.vulkan
+        if options.vulkan or not stage.options.get(FP16_ARITHMETIC):
+            # The gate has not seen fp16 there. A file of an earlier release has no masks that would turn it off.
+            net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
         if options.threads:
             net.opt.num_threads = options.threads
         if libraries:
             register_layers(self._ncnn, net, list(map(dict, stage.operators)), libraries)
-        if net.load_param(str(param)) or net.load_model(str(weights)):
+        status = net.load_param_mem(_read_for_gpu(Path(param))) if options.vulkan else net.load_param(str(param))
+        if status or net.load_model(str(weights)):
             raise PortError(
                 f"ncnn {self._ncnn.__version__} cannot load {Path(param).name}. Its own message is above; if that "
                 "names a layer or a parameter, upgrade ncnn."
             )
-        self._names = {wire.name: wire.engine_name or wire.name for wire in stage.inputs}
         self._outputs = [wire.engine_name or wire.name for wire in stage.outputs]
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
-        self._check({name: inputs[blob] for name, blob in self._names.items()})
+        check_inputs(self._stage, inputs)
         results = {}
         with self._net.create_extractor() as extractor:
             for name, array in inputs.items():
@@ -78,15 +105,26 @@ class NcnnEngine:
                 results[name] = np.array(mat)
         return results
 
-    def _check(self, inputs: Tensors) -> None:
-        """ncnn would read beyond a tensor, or take the nearest row of a table, and say nothing."""
-        options = self._stage.options
-        if "sizes" in options and (problem := unmet(options["sizes"], {k: a.shape for k, a in inputs.items()})):
-            given = ", ".join(f"{name!r} {list(array.shape)}" for name, array in inputs.items())
-            raise InputError(f"The model does not take inputs of these sizes ({given}): {problem}.")
-        for name, rows in options.get("rows", {}).items():
-            if (outside := inputs[name][(inputs[name] < 0) | (inputs[name] >= rows)]).size:
-                raise InputError(f"{name!r} holds {outside[0]}, and indexes a table with the rows 0 to {rows - 1}.")
-
     def close(self) -> None:
         self._net.clear()
+
+
+def check_inputs(stage: Stage, blobs: Mapping[str, Array]) -> None:
+    """ncnn would read beyond a tensor, or take the nearest row of a table, and say nothing."""
+    options, inputs = stage.options, {wire.name: blobs[wire.engine_name or wire.name] for wire in stage.inputs}
+    if "sizes" in options and (problem := unmet(options["sizes"], {k: a.shape for k, a in inputs.items()})):
+        given = ", ".join(f"{name!r} {list(array.shape)}" for name, array in inputs.items())
+        raise InputError(f"The model does not take inputs of these sizes ({given}): {problem}.")
+    for name, rows in options.get("rows", {}).items():
+        if (outside := inputs[name][(inputs[name] < 0) | (inputs[name] >= rows)]).size:
+            raise InputError(f"{name!r} holds {outside[0]}, and indexes a table with the rows 0 to {rows - 1}.")
+
+
+def _read_for_gpu(param: Path) -> str:
+    """The file's text, without its shape hints and the masks that keep layers off the GPU only because of fp16.
+
+    With a hint for a layer's input and none for its result, ncnn 20261020 makes no shader for it, and crashes.
+    """
+    masks = (NO_VULKAN | MAY_USE_GPU, NO_FP16 | NO_VULKAN | MAY_USE_GPU)
+    pattern = rf" -23330=[\d,]+(?=( {MASK}=\d+)?$)| {MASK}=({masks[0]}|{masks[1]})$"
+    return re.sub(pattern, "", param.read_text(encoding="utf-8"), flags=re.MULTILINE)

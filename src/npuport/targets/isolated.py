@@ -17,6 +17,11 @@ class Isolated:
     The worker's session has the methods `open`, which takes the `arguments`, and `run`.
     """
 
+    python: Path | None = None
+    """The worker's interpreter, if it is not this one."""
+    seconds: float = SECONDS
+    """The time limit of a call."""
+
     def __init__(self, worker: Path, **arguments: Any) -> None:
         self._worker, self._arguments = worker, arguments
         self._child: Child | None = None
@@ -27,7 +32,7 @@ class Isolated:
     def open(self, seconds: float = SECONDS) -> Child:
         if self._child is not None:
             return self._child
-        child = self._child = Child(self._worker)
+        child = self._child = Child(self._worker, self.python)
         try:
             child.call("open", timeout=seconds, **self._arguments)
         except BaseException:
@@ -37,8 +42,11 @@ class Isolated:
         return child
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
+        return self.call("run", inputs)
+
+    def call(self, method: str, inputs: Mapping[str, Array], **arguments: Any) -> Tensors:
         with self._turn:
-            return self.open().call("run", inputs, timeout=SECONDS)[1]
+            return self.open().call(method, inputs, timeout=self.seconds, **arguments)[1]
 
     def close(self) -> None:
         child, self._child = self._child, None

@@ -1,13 +1,14 @@
 """What the porting loop needs of a target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import onnx_ir as ir
 
-from npuport.arrays import Runner
+from npuport.arrays import Array, Runner, Tensors
 from npuport.bundle.manifest import Device, Estimate, Stage
 from npuport.errors import PortError
 from npuport.graph.int8.units import Scheme
@@ -19,6 +20,7 @@ class Settings:
 
     disabled_rules: tuple[str, ...] = ()
     full_precision: tuple[str, ...] = ()
+    fp16_arithmetic: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Layer:
     cycles: int
     elements: int
     dtype: str
+    fp16_arithmetic: bool = False
+    """Whether the plan has let it compute in fp16. An INT8 layer then reads and writes fp16."""
 
 
 @dataclass(frozen=True)
@@ -103,3 +107,38 @@ class Target(Support, Protocol):
 
     def stage(self, part: ir.Model, settings: Settings, folder: Path) -> Build:
         """Write `part`, which may be changed, to `folder` in the form that the compiler takes."""
+
+
+class RoundingErrors(Protocol):
+    """The error that fp16 arithmetic adds at each node of a stage. Both calls return the stage's outputs."""
+
+    def measure(self, inputs: Mapping[str, Array], sample: int, nodes: Collection[str]) -> Tensors:
+        """Run in float32, and keep the errors of these nodes under the sample's number. This may be slow."""
+
+    def replay(self, inputs: Mapping[str, Array], sample: int, nodes: Collection[str]) -> Tensors:
+        """Run in float32 on this machine, with the kept errors of these nodes added."""
+
+    def close(self) -> None: ...
+
+
+class Fp16Kernels(Protocol):
+    """The code that a device runs for the nodes in fp16 arithmetic, which this machine may have to emulate."""
+
+    engine: str
+
+    def estimate_seconds(self, macs: int, builds: Sequence[Build]) -> float:
+        """The processor time of one call."""
+
+    def inner_gain(self, node: ir.Node) -> float:
+        """How many times as large as its operands and results the values inside the node's fp16 kernel can be."""
+
+    def open(self, build: Build) -> Runner: ...
+
+    def rounding_errors(self, build: Build) -> RoundingErrors: ...
+
+
+@runtime_checkable
+class HasFp16Kernels(Protocol):
+    """A target on which fp16 arithmetic is a choice."""
+
+    def open_fp16_kernels(self) -> AbstractContextManager[Fp16Kernels]: ...

@@ -1,9 +1,7 @@
 """An AArch64 Python with ncnn, on an emulated Cortex-A76. It runs the kernels that a phone or an RK3588 runs."""
 
-import ctypes
 import importlib.metadata
 import logging
-import platform
 import shlex
 import shutil
 import sys
@@ -22,17 +20,8 @@ CPU = "cortex-a76"
 SETUP = "npuport setup --arm"
 _PLATFORMS = ("manylinux_2_28_aarch64", "manylinux_2_27_aarch64", "manylinux2014_aarch64")
 _DESCRIBE = "import sys, site; print('%d.%d' % sys.version_info[:2]); print(site.getsitepackages()[0])"
-# From Linux's <sys/auxv.h> and <asm/hwcap.h>.
-_AT_HWCAP, _HWCAP_ASIMDHP = 16, 1 << 10
 
 log = logging.getLogger(__name__)
-
-
-def is_native() -> bool:
-    """Whether this machine's own CPU has ARM's fp16 arithmetic. A Cortex-A53 or A72 does not."""
-    if sys.platform == "linux" and platform.machine() == "aarch64" and sys.maxsize > 2**32:
-        return bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDHP)
-    return sys.platform == "darwin" and platform.machine() == "arm64"
 
 
 def home() -> Path:

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 
 from npuport.cache import cache_folder
 from npuport.errors import NpuportError
+from npuport.runtime.ncnn import has_fp16_arithmetic
 from npuport.toolchain import arm, interpreters, store
 from npuport.toolchain.releases import DEFAULT_VERSION, PACKAGE, VERSIONS, board_runtime
 from npuport.toolchain.selection import PYTHON_VARIABLE, check_platform, users_toolchain
@@ -86,7 +87,7 @@ def _toolkits() -> Iterator[Check]:
 
 def _arm_kernels(version: str) -> Check:
     name = "ARM kernels of ncnn"
-    if arm.is_native():
+    if has_fp16_arithmetic():
         return Check(name, True, "on this CPU")
     if python := arm.environment(version).ready():
         return Check(name, True, f"under qemu, in {python}")

@@ -25,7 +25,7 @@ class Lowered:
     A constant is an array, a list of integers, a float, or a shape to fill with seeded values.
     """
 
-    def __init__(self, target, folder, inputs, body, constants, settings):
+    def __init__(self, target, folder, inputs, body, constants, settings, kernels):
         self.random = np.random.default_rng(0)
         self.inputs = re.findall(r"(\w+)\[(.*?)\] (\w+)", inputs)
         outputs = ", ".join(dict.fromkeys(re.findall(r"\by\w*", body)))
@@ -48,6 +48,7 @@ class Lowered:
             graph = lowering.graph(plan)
             self.build = target.stage(extract(graph, list(graph.graph)), settings, self.folder)
             self.compiled = self.build.compile(60)
+            self.engine = kernels.open(self.build) if kernels else self.build
             self.layers = [layer.op for layer in self.compiled.layers]
             self.param = (self.folder / "stage.param").read_text()
 
@@ -67,7 +68,7 @@ class Lowered:
 
     def run(self, feed):
         assert not self.refusals
-        return Pipeline([(self.build.stage, self.build)]).run(feed)
+        return Pipeline([(self.build.stage, self.engine)]).run(feed)
 
     def matches(self, tolerance=2e-3, given=None, **lengths):
         feed = {**self.feed(**lengths), **(given or {})}
@@ -89,14 +90,23 @@ def ncnn_target():
         yield target
 
 
-@pytest.fixture
-def lowered(ncnn_target, tmp_path):
+@pytest.fixture(scope="session")
+def arm_kernels(ncnn_target):
+    with ncnn_target.open_fp16_kernels() as kernels:
+        yield kernels
+
+
+@pytest.fixture(params=["here", pytest.param("arm", marks=pytest.mark.arm)])
+def lowered(request, ncnn_target, tmp_path):
+    """Each lowering runs on this CPU, and under `make test-arm` in stock ncnn on the ARM kernels."""
+    kernels = request.getfixturevalue("arm_kernels") if request.param == "arm" else None
     with contextlib.ExitStack() as stack:
 
         def lower(inputs, body, settings=None, **constants):
-            result = Lowered(ncnn_target, tmp_path, inputs, body, constants, settings or Settings())
+            result = Lowered(ncnn_target, tmp_path, inputs, body, constants, settings or Settings(), kernels)
             if result.build:
                 stack.callback(result.build.close)
+                stack.callback(result.engine.close)
             return result
 
         yield lower

@@ -1,5 +1,7 @@
 import logging
 import shutil
+import subprocess
+import sys
 
 import ncnn
 import numpy as np
@@ -7,8 +9,9 @@ import onnxruntime
 import pytest
 
 import npuport
-from npuport.errors import InputError
+from npuport.errors import InputError, MissingError
 from npuport.porting.inspection import inspect_model
+from npuport.runtime.ncnn import NcnnEngine, NcnnOptions
 
 pytestmark = pytest.mark.usefixtures("ncnn_target")
 
@@ -67,10 +70,29 @@ def test_vulkan(pictures):
     with npuport.load(done.path, vulkan=True) as model:
         got = model.run(sample)
     with npuport.load(done.path) as model:
-        assert not np.array_equal(model.run(sample)["scores"], got["scores"])  # The GPU computes in fp16.
+        assert not np.array_equal(model.run(sample)["scores"], got["scores"])  # The GPU sums in another order.
+        np.testing.assert_allclose(model.run(sample)["scores"], got["scores"], atol=1e-5)  # But not in fp16.
+    assert npuport.verify(done.path, vulkan=True).evidence.engine == "ncnn on Vulkan, in float32"
+    with ncnn.Net() as net:  # An app that turns on Vulkan, and leaves its fp16 on.
+        net.opt.use_vulkan_compute = True
+        assert net.load_param(str(done.path / "main.0.param")) == net.load_model(str(done.path / "main.0.bin")) == 0
+        with net.create_extractor() as extractor:
+            extractor.input("in:0", ncnn.Mat(sample["in:0"][0]).clone())
+            np.testing.assert_allclose(np.array(extractor.extract("scores")[1]), got["scores"][0], atol=1e-5)
     want = reference(path, sample)
     np.testing.assert_allclose(got["scores"], want[0], atol=1e-2)
     assert got["best"] == want[1]
+
+
+def test_vulkan_takes_a_convolution_before_a_layer_that_moves_values(write_model, make_samples, tmp_path):
+    """The convolution's shape hint makes ncnn crash there, so this runs in a process of its own."""
+    if not ncnn.get_gpu_count():
+        pytest.skip("needs a Vulkan driver, such as Debian's mesa-vulkan-drivers")
+    text = "(float[1,4,6,8] x) => (float[1,6,8,6] y) { c = Conv(x, w) y = Transpose<perm=[0,2,3,1]>(c) }"
+    model, samples = write_model(text, w=(6, 4, 1, 1)), make_samples(x=(1, 4, 6, 8))
+    done = npuport.convert(model, target="ncnn", samples=samples, output=tmp_path / "bundle")
+    verified = subprocess.run([sys.executable, "-m", "npuport", "verify", done.path, "--vulkan"], capture_output=True)
+    assert verified.returncode == 0 and b"Verdict: pass" in verified.stdout
 
 
 def test_samples_of_several_lengths_give_one_file_for_any_length(write_model, make_samples, tmp_path):
@@ -116,6 +138,32 @@ def test_weights_that_fp16_spoils_are_kept_in_float32(write_model, make_samples,
     done = npuport.convert(path, target="ncnn", samples=make_samples(x=(2, 16)), output=tmp_path / "bundle")
     assert done.plan.graphs["main"].buckets[0].plan.disabled_rules == ("fp16",)
     assert [stage.device for stage in done.manifest.stages] == ["ncnn"]
+
+
+def test_a_stage_of_an_earlier_release_runs_with_fp16_turned_off(pictures):
+    _, _, done = pictures
+    (stage,) = done.manifest.graphs["main"].buckets[0].stages
+    for options, fp16 in (({}, False), ({"fp16_arithmetic": True}, True)):
+        files = done.path / stage.file, done.path / stage.weights
+        chosen = NcnnEngine(stage.model_copy(update={"options": options}), *files, NcnnOptions())._net.opt
+        assert (chosen.use_fp16_arithmetic, chosen.use_fp16_storage) == (fp16, fp16)
+
+
+def test_without_the_arm_kernels_auto_warns_and_the_flag_refuses(write_model, make_samples, tmp_path, monkeypatch):
+    monkeypatch.setenv("NPUPORT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("npuport.toolchain.arm.installers", dict)
+    monkeypatch.setattr("npuport.targets.ncnn.arm.has_fp16_arithmetic", lambda: False)
+    model, samples = write_model(SOUND, w=(8, 2, 5)), make_samples(x=(1, 2, 32))
+    options = {"target": "ncnn", "samples": samples, "output": tmp_path / "bundle"}
+    with pytest.raises(MissingError, match="npuport setup --arm"):
+        npuport.convert(model, fp16_arithmetic=True, **options)
+    done = npuport.convert(model, precision="auto", **options)
+    assert done.manifest.fp16_arithmetic_share == 0
+    assert any("npuport setup --arm" in warning for warning in done.parity.warnings)
+    quiet = npuport.convert(model, precision="auto", fp16_arithmetic=False, **options)
+    assert not any("fp16 arithmetic" in warning for warning in quiet.parity.warnings)
+    with pytest.raises(InputError, match="for ncnn"):
+        npuport.convert(model, fp16_arithmetic=True, **options | {"target": "rk3588"})
 
 
 def test_inspect_forecasts_the_stages(write_model):

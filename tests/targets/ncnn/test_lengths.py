@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from npuport.errors import PortError
+from npuport.errors import NpuportError
 
 NUMBERS = {"zero": np.int64(0), "one": np.int64(1), "at0": [0], "at1": [1], "at2": [2], "back": [-1]}
 
@@ -60,5 +60,5 @@ def test_sizes_that_the_model_cannot_take_are_refused(lowered):
     result = lowered("float[1,L,4] x, float[M,1] m", body + " y2 = Relu(c)", table=(100, 4), w=(2, 4, 5), **NUMBERS)
     result.matches(L=100, M=100).matches(L=5, M=5)
     for length, other in ((101, 101), (4, 4), (20, 21)):
-        with pytest.raises(PortError, match="does not take inputs of these sizes"):
+        with pytest.raises(NpuportError, match="does not take inputs of these sizes"):
             result.run(result.feed(L=length, M=other))

@@ -12,10 +12,28 @@ def masks(result):
     return [(words[0], next((int(word[3:]) for word in words if word.startswith("31=")), 0) & 3) for words in lines]
 
 
-def test_a_named_node_leaves_fp16_and_is_handed_float32(lowered):
-    result = lowered("float[1,4,6,7] x", TWO_LAYERS, Settings(full_precision=("second",)), **WEIGHTS).matches(1e-4)
+def test_by_default_no_layer_may_use_fp16(lowered):
+    result = lowered("float[1,4,6,7] x", f"{TWO_LAYERS} y2 = Abs(r)", **WEIGHTS).matches(1e-4)
+    assert masks(result) == [("Input", 0), ("Convolution", 3), ("Split", 3), ("Convolution", 3), ("UnaryOp", 3)]
+    assert result.build.stage.options == {"fp16_arithmetic": False}
+
+
+def test_a_float32_layer_after_an_fp16_one_is_handed_float32(lowered):
+    settings = Settings(full_precision=("second",), fp16_arithmetic=("first", "second"))
+    result = lowered("float[1,4,6,7] x", TWO_LAYERS, settings, **WEIGHTS).matches(1e-2)
     assert masks(result) == [("Input", 0), ("Convolution", 0), ("Dropout", 0), ("Convolution", 3)]
     assert [(layer.node, layer.dtype) for layer in result.compiled.layers[::2]] == [(0, "float16"), (2, "float32")]
+    assert result.build.stage.options == {"fp16_arithmetic": True}
+
+
+@pytest.mark.parametrize("step", [1, 2, 3])
+def test_float32_and_fp16_layers_hand_each_other_their_own_types(lowered, step):
+    body = """[n0] a = Conv(x, w)  [n1] b = Tanh(a)  [n2] c = MaxPool<kernel_shape=[1,1]>(a)  [n3] d = Add(b, c)
+              [n4] e = Concat<axis=1>(d, a)  [n5] t = Transpose<perm=[0,1,3,2]>(e)  [n6] y = Conv(t, v)
+              [n7] y2 = Abs(c)"""
+    settings = Settings(fp16_arithmetic=tuple(f"n{index}" for index in range(0, 8, step)))
+    result = lowered("float[1,8,6,7] x", body, settings, w=(16, 8, 1, 1), v=(8, 32, 1, 1)).matches(1e-2)
+    assert "float16" in [layer.dtype for layer in result.compiled.layers]
 
 
 def test_weights_are_stored_in_fp16_unless_that_is_turned_off(lowered):

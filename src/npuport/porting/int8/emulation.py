@@ -15,6 +15,7 @@ from npuport.parity.gate import compare
 from npuport.parity.state import drift
 from npuport.porting.cases import Case
 from npuport.porting.job import Job
+from npuport.porting.outcome import sort_by_error
 from npuport.targets.cpu import CpuBuild
 
 # Figures vary more over a few samples than over many, and a user may check only a few.
@@ -52,21 +53,10 @@ class Emulator:
         return compare((job.pair(case, self.run(case.inputs())) for case in cases), job.limits).severity
 
     def worst_first(self, cases: Sequence[Case]) -> list[Case]:
-        """By each case's part in the outputs' pooled errors, with everything in 8 bits."""
+        """With everything in 8 bits."""
         self._switch(self._sites)
-        errors = []
-        for case in cases:
-            _, expected, actual = self._job.pair(case, self.run(case.inputs()))
-            errors.append([_squared_error(expected[name], actual[name]) for name in expected])
-        parts = (np.array(errors) / np.maximum(np.sum(errors, axis=0), 1e-30)).sum(axis=1)
-        return [cases[index] for index in np.argsort(-parts, kind="stable")]
+        return sort_by_error(self._job, cases, lambda case: self.run(case.inputs()))
 
     def _switch(self, active: Collection[Site]) -> None:
         wanted = set(active)
         self._switches = np.array([site in wanted for site in self._sites])
-
-
-def _squared_error(expected: Array, actual: Array) -> float:
-    if expected.shape != actual.shape or expected.dtype.kind != "f":
-        return float(np.sum(expected != actual)) if expected.shape == actual.shape else float(expected.size)
-    return float(np.nan_to_num(np.square(expected - actual), nan=0, posinf=0).sum(dtype=np.float64))

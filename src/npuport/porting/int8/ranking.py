@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
 
 from npuport.graph.int8.switchable import Site
 from npuport.graph.int8.units import Unit
@@ -10,11 +11,12 @@ SCREENED_TOGETHER = 6
 MOST_UNDOINGS = 24
 
 Step = frozenset[Unit]
+Item = TypeVar("Item")
 
 
-def measure_losses(sites: Sequence[Site], loss: Callable[[Sequence[Site]], float], budget: float) -> dict[Site, float]:
+def measure_losses(sites: Sequence[Item], loss: Callable[[Sequence[Item]], float], budget: float) -> dict[Item, float]:
     """Independent errors add up in their squares, which `loss` gives. A harmless group shares its loss evenly."""
-    losses: dict[Site, float] = {}
+    losses: dict[Item, float] = {}
     groups = [sites[start : start + SCREENED_TOGETHER] for start in range(0, len(sites), SCREENED_TOGETHER)]
     for group in groups:
         together = loss(group)
@@ -44,15 +46,19 @@ def raising_order(losses: Mapping[Site, float], cost: Mapping[Unit, float], pinn
     return steps
 
 
-def fewest(steps: Sequence[Step], enough: Callable[[Step], bool]) -> Step:
+def fewest(steps: Sequence[frozenset[Item]], enough: Callable[[frozenset[Item]], bool]) -> frozenset[Item]:
     """The units of the shortest start of `steps` that is enough; of them all, if none is."""
-    count = bisect.bisect_left(range(len(steps)), True, key=lambda count: enough(Step().union(*steps[:count])))
-    return Step().union(*steps[:count])
+    nothing: frozenset[Item] = frozenset()
+    count = bisect.bisect_left(range(len(steps)), True, key=lambda count: enough(nothing.union(*steps[:count])))
+    return nothing.union(*steps[:count])
 
 
 def without_needless(
-    raised: Step, steps: Sequence[Step], enough: Callable[[Step], bool], matters: Callable[[Step], bool]
-) -> Step:
+    raised: frozenset[Item],
+    steps: Sequence[frozenset[Item]],
+    enough: Callable[[frozenset[Item]], bool],
+    matters: Callable[[frozenset[Item]], bool],
+) -> frozenset[Item]:
     """A ranking on a few samples puts some harmless steps before a harmful one. Undo those, the latest first."""
     pending, size = list(filter(matters, [step for step in steps if step <= raised][:-1])), 2
     for _ in range(MOST_UNDOINGS):

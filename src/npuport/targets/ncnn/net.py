@@ -37,13 +37,19 @@ class Layer:
     """A layer that scales and shifts its channels has the factors first and the shifts last, each by channel."""
     node: ir.Node | None
     exact: bool
-    """It must not compute in fp16."""
+    """Its weights and its arithmetic must not be in fp16."""
     outputs: list[Blob] = field(default_factory=list)
     scales: list[Array] = field(default_factory=list)
     """Of an 8-bit layer: what its weights, its input and perhaps its result are multiplied by."""
+    fp16: bool = False
+    """It stores its results in fp16 and computes in it, on a CPU that can."""
 
     @property
     def dtype(self) -> str:
+        return "int8" if self.scales else "float16" if self.fp16 else "float32"
+
+    @property
+    def weight_dtype(self) -> str:
         return "int8" if self.scales else "float32" if self.exact else "float16"
 
 

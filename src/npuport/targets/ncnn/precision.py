@@ -1,19 +1,18 @@
-"""Keeps layers out of fp16, which ncnn uses on ARM and on Vulkan but never on x86."""
+"""Gives each layer its precision. Left alone, ncnn computes in fp16 on ARMv8.2 and on Vulkan, but never on x86."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from npuport.runtime.ncnn import MASK, MAY_USE_GPU, NO_FP16, NO_VULKAN
+from npuport.targets.ncnn.fusion import CONVOLUTIONS
 from npuport.targets.ncnn.net import Blob, Layer
 
-MASK = 31
-# The bits of a layer's mask that turn off fp16 arithmetic, fp16 storage and Vulkan. On Vulkan, the layers around a
-# masked one would still hand it fp16 buffers, so it runs on the CPU.
-_NO_FP16, _NO_VULKAN = 3, 16
+MULTIPLYING = (*CONVOLUTIONS, "InnerProduct", "Gemm", "MatMul", "SDPA", "LSTM", "GRU", "RNN")
 _SMALLEST, _LARGEST = 2.0**-14, 65504
-# These hand on what they are given, and so follow their neighbours.
-_PASSIVE = ("Split", "MemoryData")
+# These have no fp16 kernel and no fp16 input, or are no layer of the file.
+_ALWAYS_FLOAT32 = ("Input", "Output", "MemoryData", "Embed")
 
 
 def _overflows(layer: Layer) -> bool:
@@ -37,24 +36,53 @@ def mark_exact(layers: Sequence[Layer], everywhere: bool) -> None:
         layer.exact = layer.exact or everywhere or _overflows(layer) or _underflows(layer)
 
 
-def masked(layers: Sequence[Layer]) -> list[Layer]:
-    """The layers with their masks, and a cast before each exact one that reads fp16.
+def allow_fp16(layers: Sequence[Layer], nodes: Collection[str]) -> None:
+    """Let the layers of these nodes compute in fp16, apart from those that must not."""
+    masking = _find_softmax_inputs(layers)
+    for layer in layers:
+        has_kernel = layer.type not in _ALWAYS_FLOAT32 and not layer.type.endswith("3D")
+        named = layer.node is not None and layer.node.name in nodes
+        layer.fp16 = named and has_kernel and not layer.exact and layer not in masking
+
+
+def _find_softmax_inputs(layers: Sequence[Layer]) -> set[Layer]:
+    """Each Softmax, and the layers between it and the products that it reads. An attention mask is added there.
+
+    In fp16 a mask of -1e9 is infinite, and one of -1e4 rounds the scores to multiples of 8. So a row that is masked
+    throughout would be NaN or wrong, and the samples need not have one.
+    """
+    found: set[Layer] = set()
+    for layer in reversed(layers):
+        if layer.type == "Softmax" or layer in found:
+            found.add(layer)
+            found.update(blob.layer for blob in layer.inputs if blob.layer.type not in MULTIPLYING)
+        elif layer.type == "SDPA" and len(layer.inputs) > 3:
+            found.add(layer.inputs[3].layer)
+    return found | {layer for layer in layers if layer.type == "SDPA" and len(layer.inputs) > 3}
+
+
+def with_masks(layers: Sequence[Layer]) -> list[Layer]:
+    """The layers with a mask on each that is in float32, and a cast before each such layer that reads fp16.
 
     ncnn converts a layer's input by that layer's own options, so a masked layer would take fp16 bytes for float32.
-    Dropout does nothing, and has no fp16 form: ncnn casts for it.
+    Dropout does nothing, and has no fp16 form: ncnn casts for it. On Vulkan nothing can cast, so the masks turn it off.
     """
-    for layer in reversed(layers):
-        for blob in layer.inputs:
-            blob.layer.exact |= layer.exact and blob.layer.type in _PASSIVE
     result = []
     for layer in layers:
-        layer.exact |= layer.type == "Split" and layer.inputs[0].layer.exact
-        if layer.exact and layer.type not in ("Input", "Output"):
-            layer.params[MASK] = _NO_FP16 | _NO_VULKAN
+        if layer.type == "Split":
+            layer.fp16, layer.exact = layer.inputs[0].layer.fp16, layer.inputs[0].layer.exact
+        if not layer.fp16 and layer.type not in ("Input", "Output"):
+            place = NO_VULKAN if layer.exact else NO_VULKAN | MAY_USE_GPU
+            layer.params[MASK] = NO_FP16 | place
             for index, blob in enumerate(layer.inputs):
-                if not blob.layer.exact and blob.layer.type != "Input":
-                    cast = Layer("Dropout", [blob], {MASK: _NO_VULKAN}, [], layer.node, exact=True)
+                if blob.layer.fp16 and not _is_int8(blob):
+                    cast = Layer("Dropout", [blob], {MASK: place}, [], layer.node, exact=layer.exact)
                     cast.outputs = layer.inputs[index : index + 1] = [Blob(blob.dims, cast)]
                     result.append(cast)
         result.append(layer)
     return result
+
+
+def _is_int8(blob: Blob) -> bool:
+    """An INT8 layer has a third scale if it quantizes its own result."""
+    return _is_int8(blob.layer.inputs[0]) if blob.layer.type == "Split" else len(blob.layer.scales) > 2

@@ -1,7 +1,7 @@
-"""ncnn as a target. A stage is written directly, and run on the real engine in a child process, since it can crash."""
+"""ncnn as a target. A stage is written directly, in stock layers."""
 
+import contextlib
 import importlib.metadata
-import platform
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,50 +9,43 @@ from typing import Any
 import onnx_ir as ir
 
 from npuport.bundle.manifest import Stage, Wire
-from npuport.isolation import ChildError
+from npuport.errors import MissingError
 from npuport.operators.registry import is_custom, operator_of, use_of
-from npuport.targets.isolated import Isolated
-from npuport.targets.ncnn import WORKER, net
-from npuport.targets.ncnn.fusion import CONVOLUTIONS, optimised
+from npuport.runtime.ncnn import FP16_ARITHMETIC, host_engine
+from npuport.targets.ncnn import net
+from npuport.targets.ncnn.arm import find_arm_python, open_arm_kernels
+from npuport.targets.ncnn.build import FP16, FUSION, Fp16Layer, NcnnBuild
+from npuport.targets.ncnn.fusion import optimised
 from npuport.targets.ncnn.lowering import lower
-from npuport.targets.ncnn.precision import mark_exact, masked
+from npuport.targets.ncnn.precision import MULTIPLYING, allow_fp16, mark_exact, with_masks
 from npuport.targets.ncnn.sizes import are_fixed, product
 from npuport.targets.ncnn.support import NcnnSupport
 from npuport.targets.ncnn.writing import with_splits, write
-from npuport.targets.protocol import Build, BuildError, Compiled, Layer, Settings
-
-# The rules that a plan may turn off. Without the first, a whole stage is stored and computed in float32.
-FP16, FUSION = "fp16", "fusion"
-_MULTIPLYING = (*CONVOLUTIONS, "InnerProduct", "Gemm", "MatMul", "SDPA", "LSTM", "GRU", "RNN")
-
-
-class NcnnBuild(Isolated):
-    def __init__(self, stage: Stage, folder: Path, compiled: Compiled, libraries: Mapping[str, str]) -> None:
-        self.stage, self.folder, self._compiled = stage, folder, compiled
-        files = {"param": str(folder / stage.file), "weights": str(folder / str(stage.weights))}
-        super().__init__(WORKER, stage=stage.model_dump(mode="json"), libraries=libraries, **files)
-
-    def compile(self, seconds: float) -> Compiled:
-        try:
-            self.open(seconds)
-        except ChildError as error:
-            raise BuildError(f"ncnn cannot load it: {error}", self.log, hung=error.hung, rules=[FUSION]) from None
-        return self._compiled
+from npuport.targets.protocol import Build, Compiled, Fp16Kernels, Layer, Settings
 
 
 class NcnnTarget(NcnnSupport):
     def __init__(self) -> None:
-        machine = platform.machine()
-        limit = ", which has none of ARM's fp16 arithmetic" if machine in ("x86_64", "AMD64") else ""
-        self.engine = f"ncnn on this {machine} CPU{limit}"
+        self.engine = host_engine()
         self.tools: Mapping[str, str] = {"ncnn": importlib.metadata.version("ncnn")}
+        self._missing: MissingError | None = None
+
+    def open_fp16_kernels(self) -> contextlib.AbstractContextManager[Fp16Kernels]:
+        """A set-up that has failed is not tried again for each graph and bucket."""
+        if self._missing is None:
+            try:
+                return open_arm_kernels(find_arm_python())
+            except MissingError as error:
+                self._missing = error
+        raise self._missing
 
     def stage(self, part: ir.Model, settings: Settings, folder: Path) -> Build:
         fuse = FUSION not in settings.disabled_rules
         lowered = lower(part, settings.full_precision, fuse)
         layers = optimised(lowered.scope.layers, fuse)
         mark_exact(layers, everywhere=FP16 in settings.disabled_rules)
-        layers = masked(with_splits(layers))
+        allow_fp16(layers, set(settings.fp16_arithmetic))
+        layers = with_masks(with_splits(layers))
         custom = [
             (layer, node) for layer in layers if (node := layer.node) and is_custom(node) and layer.type == node.op_type
         ]
@@ -66,19 +59,25 @@ class NcnnTarget(NcnnSupport):
         def named(wires: Mapping[net.Blob, Wire]) -> tuple[Wire, ...]:
             return tuple(wire.model_copy(update={"engine_name": names[blob]}) for blob, wire in wires.items())
 
-        options: dict[str, Any] = {"sizes": lowered.scope.sizes.steps(), "rows": lowered.scope.limits}
+        in_fp16 = [
+            Fp16Layer(str(layer.node.name), *(tuple(map(names.__getitem__, b)) for b in (layer.inputs, layer.outputs)))
+            for layer in layers
+            if layer.fp16 and layer.node and layer.type != "Split"
+        ]
+        checks: dict[str, Any] = {"sizes": lowered.scope.sizes.steps(), "rows": lowered.scope.limits}
         stage = Stage(
             name="stage",
             device="ncnn",
             file="stage.param",
             weights="stage.bin",
-            options={name: value for name, value in options.items() if value},
+            options={name: value for name, value in checks.items() if value} | {FP16_ARITHMETIC: bool(in_fp16)},
             operators=tuple(use_of(node).call for _, node in custom),
             inputs=named(lowered.inputs),
             outputs=named(lowered.outputs),
         )
-        libraries = {each.package.name: str(each.library) for each in (operator_of(node) for _, node in custom)}
-        return NcnnBuild(stage, folder, Compiled(layers=_table(layers, part), rules=(FP16, FUSION)), libraries)
+        libraries = {each.package.name: each.libraries for each in (operator_of(node) for _, node in custom)}
+        compiled = Compiled(layers=_table(layers, part), rules=(FP16, FUSION))
+        return NcnnBuild(stage, folder, compiled, libraries, in_fp16)
 
 
 def _table(layers: Sequence[net.Layer], part: ir.Model) -> tuple[Layer, ...]:
@@ -88,10 +87,11 @@ def _table(layers: Sequence[net.Layer], part: ir.Model) -> tuple[Layer, ...]:
             op=layer.type,
             node=places.get(layer.node) if layer.node else None,
             on_cpu=False,
-            multiplies=layer.type in _MULTIPLYING,
+            multiplies=layer.type in MULTIPLYING,
             cycles=0,
             elements=size if are_fixed(size := product(layer.outputs[0].dims)) else 0,
             dtype=layer.dtype,
+            fp16_arithmetic=layer.fp16,
         )
         for layer in layers
         if layer.type not in ("Input", "Output", "Split")

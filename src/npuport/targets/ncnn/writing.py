@@ -60,11 +60,11 @@ class _Names:
 
 
 def write(layers: Sequence[Layer], ports: Mapping[Blob, str], param: Path, weights: Path) -> dict[Blob, str]:
-    """Returns the names that the `ports` have in the file."""
+    """Returns the names that the blobs have in the file. `ports` has the wanted names of the inputs and outputs."""
     blob_names, layer_names = _Names(), _Names()
     names = {blob: blob_names.claim(name) for blob, name in ports.items()}
     names |= {layer.inputs[0]: names[layer.outputs[0]] for layer in layers if layer.type == "Output"}
-    lines = []
+    lines, read_by = [], readers(layers)
     with weights.open("wb") as file:
         for layer in layers:
             if layer.type == "Output":
@@ -74,16 +74,18 @@ def write(layers: Sequence[Layer], ports: Mapping[Blob, str], param: Path, weigh
                 names[blob] = names.get(blob) or blob_names.claim(blob.name or f"{name}/{layer.type}")
             blobs = [names[blob] for blob in (*layer.inputs, *layer.outputs)]
             counts = f"{len(layer.inputs)} {len(layer.outputs)}"
-            lines.append(" ".join([f"{layer.type:<24} {name:<24} {counts}", *blobs, *_params(layer)]))
+            on_gpu = layer.fp16 or any(reader.fp16 for reader in read_by[layer.outputs[0]])
+            lines.append(" ".join([f"{layer.type:<24} {name:<24} {counts}", *blobs, *_params(layer, on_gpu)]))
             _write_weights(file, layer)
     count = sum(len(layer.outputs) for layer in layers if layer.type != "Output")
     param.write_text("\n".join([str(_MAGIC), f"{len(lines)} {count}", *lines, ""]), encoding="utf-8")
-    return {blob: names[blob] for blob in ports}
+    return names
 
 
-def _params(layer: Layer) -> list[str]:
+def _params(layer: Layer, on_gpu: bool) -> list[str]:
+    """`on_gpu` says that an app may run the layer or its reader on Vulkan, where a lone shape hint crashes ncnn."""
     params, dims = dict(layer.params), layer.outputs[0].dims
-    if layer.type == "Convolution" and are_fixed(*dims):
+    if layer.type == "Convolution" and are_fixed(*dims) and not on_gpu:
         # With the size of its result, ncnn picks the Winograd tile that suits it.
         params[_SHAPE_HINT] = [len(dims), *reversed(dims)]
     return [
@@ -102,7 +104,7 @@ def _text(value: Any) -> str:
 
 
 def _write_weights(file: BinaryIO, layer: Layer) -> None:
-    tagged, kind = _TAGGED.get(layer.type, ()), layer.dtype
+    tagged, kind = _TAGGED.get(layer.type, ()), layer.weight_dtype
     for index, array in enumerate([*layer.weights, *layer.scales]):
         stored = kind if index < len(tagged) and tagged[index] else "float32"
         if index < len(tagged):
