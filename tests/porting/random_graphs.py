@@ -195,10 +195,10 @@ def judge(seed, folder, target="rk3588", **options):
     """Convert one graph, and return "right", "refused", "WRONG" or "traceback", with the detail."""
     model, samples = random_graph(seed)
     onnx.save(model, folder / "model.onnx")
+    # A conversion to INT8 asks for at least 20 samples.
+    given = samples(1) if options.get("precision", "fp16") == "fp16" else samples(1) + samples(11)
     try:
-        done = npuport.convert(
-            folder / "model.onnx", target=target, samples=samples(1), output=folder / "bundle", **options
-        )
+        done = npuport.convert(folder / "model.onnx", target=target, samples=given, output=folder / "bundle", **options)
     except PortError as error:
         return "refused", str(error)
     except Exception:

@@ -20,9 +20,13 @@ Values = Sequence[ir.Value]
 def ready_to_round(job: Job, plan: Plan) -> Plan:
     """With the target's 8-bit forms, and with the norms folded that a compiler would fold after our rounding."""
     target = job.workshop.target
+
+    def is_own(name: str) -> bool:
+        """What a rewrite has added was tuned for floats. Without fp16, the parts of the model's own products count."""
+        return name in job.macs or (not target.has_fp16 and bool(job.macs.get(name.rpartition("/")[0])))
+
     for rule in target.int8.rules:
-        # What a rewrite has added, such as a Resize as a product, was tuned for floats.
-        if own := [name for name in job.lowering.matches(plan, rule) if name in job.macs]:
+        if own := list(filter(is_own, job.lowering.matches(plan, rule))):
             plan = job.lowering.rewritten(plan, rule, own, f"{target.name} takes it in 8 bits in this form only")
     pinned = {*plan.cpu, *plan.cuts, *plan.exposed, *plan.full_precision}
     layers = rounding.foldable(job.lowering.graph(plan), pinned)
