@@ -227,8 +227,8 @@ struct Sweep {
 
   Span span(int64_t tap) const {
     const int64_t shift = tap * dilation - pad;
-    const auto reaching = [&](int64_t place) { return std::clamp<int64_t>((place - shift + stride - 1) / stride, 0, count); };
-    return {reaching(0), reaching(size), shift};
+    const auto reach = [&](int64_t at) { return std::clamp<int64_t>((at - shift + stride - 1) / stride, 0, count); };
+    return {reach(0), reach(size), shift};
   }
 
   int64_t size, stride, dilation, pad, count;
@@ -279,7 +279,7 @@ inline const steps::Kernel& find_kernel(const std::string& op) {
       {"Conv", convolve},
       {"MatMul", multiply_matrices},
       {"ReduceSum", reduction(add_up)},
-      {"ReduceMax", reduction([](const float* x, size_t n, size_t step) { return x[find_largest(x, n, step) * step]; })},
+      {"ReduceMax", reduction([](const float* x, size_t n, size_t gap) { return x[find_largest(x, n, gap) * gap]; })},
       {"ArgMax", reduction(find_largest)},
       {"Add", elementwise<2>(std::plus<float>())},
       {"Sub", elementwise<2>(std::minus<float>())},
