@@ -8,6 +8,7 @@ import pytest
 
 from npuport.bundle.manifest import Port
 from npuport.errors import InputError
+from npuport.tasks.tensors import read_npz
 from tests.doubles.bundles import Draft, edit_manifest, graph
 from tests.native.boards import record
 from tests.native.building import Refusal, assert_same
@@ -44,10 +45,12 @@ def test_a_prologue_feeds_its_stage(programs, tmp_path):
 
 def test_the_stored_bundle_of_version_2_gives_its_golden_answers(programs, tmp_path):
     bundle = shutil.copytree(Path(__file__).parents[1] / "stored/version_2/bundle", tmp_path / "bundle")
-    feed, expected = (dict(np.load(bundle / f"golden/main/00.{side}.npz")) for side in ("inputs", "outputs"))
+    feeds, expected = (
+        list(map(read_npz, sorted(bundle.glob(f"golden/main/*.{side}.npz")))) for side in ("inputs", "outputs")
+    )
     edit_manifest(bundle, lambda manifest: manifest.update(target="rk3588"))  # the chip that these programs are for
-    record(bundle, [feed])
-    assert_same(programs.run(bundle, feed), [expected], 0.02)
+    record(bundle, feeds)
+    assert_same(programs.run(bundle, *feeds), expected, 0.02)
 
 
 def test_an_index_outside_its_axis_is_refused(programs, tmp_path):

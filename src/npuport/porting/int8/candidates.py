@@ -1,6 +1,6 @@
 """The layers of a plan that may run in 8 bits, and the plan that has some of them so."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -86,13 +86,20 @@ def with_units(job: Job, plan: Plan, units: Sequence[Unit], calibrated: Quantisa
         corrections={u.name: calibrated.corrections[u.name] for u in units if u.name in calibrated.corrections},
     )
     plan = plan.model_copy(update={"int8": choice})
-    placed = {*choice.nodes, *plan.cpu}
-    if not job.workshop.target.has_fp16 and (
-        rest := [n for n in job.lowering.graph(plan).graph if n.name not in placed]
-    ):
-        reason = f"{job.workshop.target.name} has no fp16, and they are not in 8 bits"
-        repair = Repair(action=f"Kept on the CPU: {describe(rest)}", reason=reason, nodes=names(rest))
-        plan = plan.adding(repair, cpu=repair.nodes)
+    return plan if job.workshop.target.has_fp16 else _with_floats_on_cpu(job, plan, {*choice.nodes, *plan.cpu})
+
+
+def _with_floats_on_cpu(job: Job, plan: Plan, placed: Collection[str]) -> Plan:
+    chip, rest = job.workshop.target.name, [n for n in job.lowering.graph(plan).graph if n.name not in placed]
+    raised = {node for unit in find_candidates(job, plan)[0] if unit.weighted for node in unit.nodes}
+    by_reason = {
+        f"INT8 fails there or causes too much error, and {chip} has no fp16": [n for n in rest if n in raised],
+        f"{chip} runs only INT8 layers on its NPU": [n for n in rest if n not in raised],
+    }
+    for reason, nodes in by_reason.items():
+        if nodes:
+            repair = Repair(action=f"Kept on the CPU: {describe(nodes)}", reason=reason, nodes=names(nodes))
+            plan = plan.adding(repair, cpu=repair.nodes)
     return plan
 
 
