@@ -8,6 +8,8 @@ import pytest
 
 from npuport.bundle.manifest import Port
 from npuport.errors import InputError
+from npuport.parity.gate import compare
+from npuport.parity.limits import limits_for
 from npuport.tasks.tensors import read_npz
 from tests.doubles.bundles import Draft, edit_manifest, graph
 from tests.native.boards import record
@@ -49,8 +51,9 @@ def test_the_stored_bundle_of_version_2_gives_its_golden_answers(programs, tmp_p
         list(map(read_npz, sorted(bundle.glob(f"golden/main/*.{side}.npz")))) for side in ("inputs", "outputs")
     )
     edit_manifest(bundle, lambda manifest: manifest.update(target="rk3588"))  # the chip that these programs are for
-    record(bundle, feeds)
-    assert_same(programs.run(bundle, *feeds), expected, 0.02)
+    in_python, actual = record(bundle, feeds), programs.run(bundle, *feeds)
+    assert_same(actual, in_python, 1e-5)
+    assert compare(zip("01", expected, actual, strict=True), limits_for("int8")).passed
 
 
 def test_an_index_outside_its_axis_is_refused(programs, tmp_path):
