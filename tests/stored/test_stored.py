@@ -29,7 +29,7 @@ def test_the_bundle_with_programs_gives_its_golden_answers():
     assert (bundle.manifest.format_version, stage.device, len(stage.programs)) == (2, "npu", 2)
     inputs, expected = (dict(np.load(bundle.file(f"golden/main/00.{side}.npz"))) for side in ("inputs", "outputs"))
     # The simulator would need the toolkit release that built it.
-    with Model(bundle.manifest, lambda stage: CpuEngine(bundle.file(stage.source))) as model:
+    with Model(bundle.manifest, lambda stage: CpuEngine(bundle.file(stage.source), optimise=False)) as model:
         np.testing.assert_allclose(model.run(inputs)["y"], expected["y"], atol=0.02)
 
 
