@@ -8,6 +8,7 @@ import jinja2
 
 from npuport import report
 from npuport.builds.ledger import INDEX, JUNIT, Result
+from npuport.files import write_atomically, write_text
 from npuport.text import aligned, printable_lines
 
 HEADINGS = ("Build", "Verdict", "Worst NRMSE", "Accelerated", "Cycles", "Size MB", "Built in")
@@ -41,8 +42,9 @@ def table_lines(results: Sequence[Result]) -> Iterator[str]:
 
 
 def write_summaries(folder: Path, results: Sequence[Result]) -> None:
-    (folder / INDEX).write_text(_index(folder, results), encoding="utf-8")
-    _junit(results).write(folder / JUNIT, encoding="utf-8", xml_declaration=True)
+    write_text(folder / INDEX, _index(folder, results))
+    with write_atomically(folder / JUNIT) as draft:
+        _junit(results).write(draft, encoding="utf-8", xml_declaration=True)
 
 
 def _index(folder: Path, results: Sequence[Result]) -> str:

@@ -3,18 +3,25 @@
 Command modules import the library inside their function, so that `--help` starts at once.
 """
 
+import contextlib
 import importlib
 import logging
 import pkgutil
 import signal
 import sys
+import tempfile
+from typing import TYPE_CHECKING
 
-import typer
+from npuport.cli.output import NO_ROOM, EscapingStream, StandardOutput, show_error
+from npuport.errors import MissingError, NpuportError
 
-from npuport.errors import NpuportError
+if TYPE_CHECKING:
+    import typer
 
 
-def application() -> typer.Typer:
+def application() -> "typer.Typer":
+    import typer  # Only here, so that `main` is there to catch a Ctrl-C during this import.
+
     app = typer.Typer(
         help="Port a model to a Rockchip NPU or to ncnn, and prove that it gives the same answers.",
         add_completion=False,
@@ -33,13 +40,31 @@ def application() -> typer.Typer:
 
 def main() -> None:
     progress = logging.getLogger("npuport")
-    progress.addHandler(logging.StreamHandler(sys.stderr))
+    progress.addHandler(logging.StreamHandler(EscapingStream(sys.stderr)))
     progress.setLevel(logging.INFO)
     progress.propagate = False
     # Unwind on SIGTERM as on Ctrl-C, so that scratch folders and child processes go.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        application()(prog_name="npuport")
+        _run()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except NpuportError as error:
-        print(f"error: {error}", file=sys.stderr)
+        show_error(error)
         sys.exit(error.exit_status)
+
+
+def _run() -> None:
+    try:
+        with contextlib.redirect_stdout(StandardOutput(sys.stdout)):
+            try:
+                application()(prog_name="npuport")
+            finally:
+                sys.stdout.flush()  # Python would do so at its exit, too late for a message of ours.
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise MissingError(
+            f"{error.strerror}. npuport works in the temporary folder {tempfile.gettempdir()}.\n"
+            "  Free some space there and beside the output, or name another folder in TMPDIR."
+        ) from None

@@ -8,6 +8,7 @@ import typer
 
 from npuport.cli import options
 from npuport.errors import InputError
+from npuport.files import write_text
 
 
 def command(
@@ -31,10 +32,7 @@ def command(
     else:
         terminal.show(terminal.layer_lines(errors))
     if report:
-        try:
-            report.write_text(page.render(page.report_of(bundle, graphs)), encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"Cannot write {report}: {error.strerror}.") from None
+        write_text(report, page.render(page.report_of(bundle, graphs)))
 
 
 def _check_destination(report: Path, bundle: Path) -> None:

@@ -1,12 +1,12 @@
 """npuport run"""
 
 import contextlib
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from npuport.cli.output import show_error
 from npuport.errors import InputError, PortError
 
 
@@ -39,7 +39,7 @@ def command(
             try:
                 feed = read_inputs(file, graphs[graph], opened.manifest.task)
             except InputError as error:
-                print(f"error: {error}", file=sys.stderr)
+                show_error(error)
                 status = error.exit_status
                 continue
             # Loaded only for a readable file: the simulator takes seconds to start.
@@ -49,7 +49,7 @@ def command(
             try:
                 write_result(result, model.run(feed, graph=graph))
             except (InputError, PortError) as error:
-                print(f"error: {file}: {error}", file=sys.stderr)
+                show_error(f"{file}: {error}")
                 status = max(status, error.exit_status)
             else:
                 print(result, flush=True)

@@ -48,7 +48,7 @@ def command(
                 sys.stdout.buffer.flush()
         else:
             speech.save(output)
-            print(str(output).encode(errors="backslashreplace").decode())
+            print(output)
 
 
 def _check_output(output: Path, voice: Path | None) -> None:

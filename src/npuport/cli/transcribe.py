@@ -1,5 +1,6 @@
 """npuport transcribe"""
 
+import contextlib
 import json
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,14 +11,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from npuport.cli.microphone import Microphone
+from npuport.cli.output import show_error
 from npuport.errors import InputError, PortError
+from npuport.files import write_text
 
 if TYPE_CHECKING:
     from npuport.tasks.speech import Segment
 
 SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
-# Reads from a microphone that may wait while the model is busy; a full pipe would drop sound.
-BACKLOG = 2048
 
 
 def command(
@@ -38,8 +40,6 @@ def command(
     """Write down what is said in recordings, or at a microphone."""
     import npuport
     from npuport.bundle.folder import read_bundle
-    from npuport.tasks import sound
-    from npuport.tasks.speech.ahead import ahead
     from npuport.tasks.speech.recognition import recognise, recogniser_of
     from npuport.tasks.speech.transcript import Options
 
@@ -51,23 +51,21 @@ def command(
         raise InputError("Each recording needs a subtitle file of its own. Name a folder for them with -o.")
     chosen = (language, translate, prompt, beams, timestamps or timed)
     recorded, live = Options(*chosen), Options(*chosen, step=step)
-    recogniser_of(read_bundle(bundle).manifest)
+    recogniser = recogniser_of(read_bundle(bundle).manifest)
     results = _results(audio, output, SUFFIXES[form]) if output else {}
     status = 0
     with npuport.load(bundle) as model:
+        recogniser(model, live if stream else recorded)  # Options that the model lacks are refused before any file.
         for name in audio:
-            # Unbuffered, so that samples are passed on as they arrive.
-            source = name if name != "-" else ahead(sound.raw_pieces(sys.stdin.buffer.raw), BACKLOG)  # type: ignore[union-attr]
-            segments = recognise(model, source, rate, live if stream or name == "-" else recorded)
-            pieces = _rendered(segments, name, form, stream, named=len(audio) > 1 and not output)
             try:
-                if output:
-                    _write(results[name], "".join(pieces))
-                    pieces = iter([f"{results[name]}\n"])
-                for piece in pieces:
-                    print(piece.encode(errors="backslashreplace").decode(), end="", flush=True)
+                with Microphone() if name == "-" else contextlib.nullcontext() as microphone:
+                    source = microphone.audio if microphone else name
+                    segments = recognise(model, source, rate, live if stream or microphone else recorded)
+                    segments = microphone.salvage(segments) if microphone else segments
+                    pieces = _rendered(segments, name, form, stream, named=len(audio) > 1 and not output)
+                    _deliver(pieces, results.get(name), is_live=microphone is not None)
             except (InputError, PortError) as error:
-                print(f"error: {error}" if name in str(error) else f"error: {name}: {error}", file=sys.stderr)
+                show_error(error if name in str(error) else f"{name}: {error}")
                 status = max(status, error.exit_status)
     if status:
         raise typer.Exit(status)
@@ -86,11 +84,18 @@ def _results(audio: list[str], folder: Path, suffix: str) -> dict[str, Path]:
     return {name: result for result, name in sources.items()}
 
 
-def _write(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+def _deliver(pieces: Iterable[str], file: Path | None, is_live: bool) -> None:
+    if file:
+        text = "".join(pieces)
+        try:
+            write_text(file, text)
+        except InputError:
+            if is_live:  # Standard output is then the only place for it.
+                print(text, end="", flush=True)
+            raise
+        pieces = [f"{file}\n"]
+    for piece in pieces:
+        print(piece, end="", flush=True)
 
 
 def _rendered(segments: "Iterable[Segment]", name: str, form: str, stream: bool, named: bool) -> Iterator[str]:

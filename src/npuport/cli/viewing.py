@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from npuport.cli.output import show_error
 from npuport.errors import InputError
+from npuport.files import write_atomically
 from npuport.text import printable
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def view(
         try:
             yield
         except InputError as error:
-            print(f"error: {error}", file=sys.stderr)
+            show_error(error)
             failures.append(error)
 
     files: list[Path] = []
@@ -97,15 +98,17 @@ def _view_file(file: Path, look: Callable[["Image"], Result], stem: Path | None,
                 fields["drawn"] = drawn = f"{stem}.{'jpg' if frame.index is None else 'mp4'}"
                 try:
                     stem.parent.mkdir(parents=True, exist_ok=True)
-                    if frame.index is not None:
-                        film = film or stack.enter_context(contextlib.closing(Film(Path(drawn))))
-                        film.add(result.draw(), frame.seconds)
-                    else:
-                        result.draw().save(drawn, quality=90)
-                        if result.mask:
-                            fields["mask"] = mask = f"{stem}.png"
-                            result.mask().save(mask)
                 except OSError as error:
-                    raise InputError(f"Cannot write {drawn}: {error.strerror or error}.") from None
+                    raise InputError(f"Cannot write {drawn}: {error.strerror}.") from None
+                if frame.index is not None:
+                    film = film or stack.enter_context(contextlib.closing(Film(Path(drawn))))
+                    film.add(result.draw(), frame.seconds)
+                else:
+                    with write_atomically(Path(drawn)) as draft:
+                        result.draw().save(draft, quality=90)
+                    if result.mask:
+                        fields["mask"] = mask = f"{stem}.png"
+                        with write_atomically(Path(mask)) as draft:
+                            result.mask().save(draft)
             line = f"{file}{'' if frame.index is None else f', frame {frame.index}'}: {result.text}"
             print(json.dumps({**fields, **result.fields}) if as_json else printable(line), flush=True)

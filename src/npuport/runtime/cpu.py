@@ -1,5 +1,6 @@
 """Runs a CPU stage in ONNX Runtime."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,6 +8,16 @@ import onnxruntime
 
 from npuport.arrays import Array, Tensors
 from npuport.errors import PortError
+
+
+class _RawPath(os.PathLike[bytes]):
+    """ONNX Runtime refuses a text path that is not UTF-8, and would take plain bytes for the model itself."""
+
+    def __init__(self, path: str | Path) -> None:
+        self._bytes = os.fsencode(path)
+
+    def __fspath__(self) -> bytes:
+        return self._bytes
 
 
 class CpuEngine:
@@ -19,7 +30,7 @@ class CpuEngine:
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
-            self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(_RawPath(path), options, providers=["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise PortError(f"ONNX Runtime {onnxruntime.__version__} cannot load {Path(path).name}: {error}") from None
         self._outputs = [output.name for output in self._session.get_outputs()]

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import platform
 import re
 import sys
@@ -82,8 +83,9 @@ class NcnnEngine:
             net.opt.num_threads = options.threads
         if libraries:
             register_layers(self._ncnn, net, list(map(dict, stage.operators)), libraries)
-        status = net.load_param_mem(_read_for_gpu(Path(param))) if options.vulkan else net.load_param(str(param))
-        if status or net.load_model(str(weights)):
+        # As bytes, since ncnn's binding refuses a text path that is not UTF-8.
+        status = net.load_param_mem(_read_for_gpu(param)) if options.vulkan else net.load_param(os.fsencode(param))
+        if status or net.load_model(os.fsencode(weights)):
             raise PortError(
                 f"ncnn {self._ncnn.__version__} cannot load {Path(param).name}. Its own message is above; if that "
                 "names a layer or a parameter, upgrade ncnn."
@@ -120,11 +122,11 @@ def check_inputs(stage: Stage, blobs: Mapping[str, Array]) -> None:
             raise InputError(f"{name!r} holds {outside[0]}, and indexes a table with the rows 0 to {rows - 1}.")
 
 
-def _read_for_gpu(param: Path) -> str:
+def _read_for_gpu(param: str | Path) -> str:
     """The file's text, without its shape hints and the masks that keep layers off the GPU only because of fp16.
 
     With a hint for a layer's input and none for its result, ncnn 20261020 makes no shader for it, and crashes.
     """
     masks = (NO_VULKAN | MAY_USE_GPU, NO_FP16 | NO_VULKAN | MAY_USE_GPU)
     pattern = rf" -23330=[\d,]+(?=( {MASK}=\d+)?$)| {MASK}=({masks[0]}|{masks[1]})$"
-    return re.sub(pattern, "", param.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    return re.sub(pattern, "", Path(param).read_text(encoding="utf-8"), flags=re.MULTILINE)

@@ -10,6 +10,7 @@ from typing import Any
 from PIL import Image
 
 from npuport.errors import InputError, require
+from npuport.files import write_atomically
 from npuport.tasks import pictures
 
 VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm")
@@ -65,17 +66,19 @@ def _video(path: Path) -> Iterator[Frame]:
 
 
 class Film:
-    """An MP4 file in the making, whose frames keep their times."""
+    """An MP4 file in the making, whose frames keep their times. It gets its name on `close`, if no write has failed."""
 
     def __init__(self, path: Path) -> None:
         self._av, self._path = require("av", "vision"), path
         self._container: Any = None
+        self._stack = contextlib.ExitStack()
         self._tick = -1
 
     def add(self, image: Image.Image, seconds: float | None) -> None:
         with self._explained():
             if self._container is None:
-                self._container = self._av.open(str(self._path.absolute()), "w", format="mp4")
+                draft = self._stack.enter_context(write_atomically(self._path))
+                self._container = self._stack.enter_context(self._av.open(str(draft), "w", format="mp4"))
                 self._stream = self._container.add_stream("h264", options={"preset": "veryfast"})
                 self._stream.width, self._stream.height = (side + side % 2 for side in image.size)
                 self._stream.codec_context.time_base = _TICK
@@ -86,12 +89,16 @@ class Film:
 
     def close(self) -> None:
         if self._container is not None:
-            with self._explained(), self._container:
+            with self._explained():
                 self._container.mux(self._stream.encode())
+                self._stack.close()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except (self._av.FFmpegError, OSError) as error:
-            raise InputError(f"Cannot write {self._path}: {error.strerror}.") from error
+            self._container, failure = None, InputError(f"Cannot write {self._path}: {error.strerror}.")
+            with contextlib.suppress(self._av.FFmpegError, InputError):  # Closing may fail in the same way.
+                self._stack.__exit__(InputError, failure, None)  # This drops the draft.
+            raise failure from error

@@ -20,3 +20,8 @@ def test_timed_words_are_cut_into_cues_of_two_lines():
         "word18 word19",
         "",
     ]
+
+
+def test_srt_has_no_override_tags():
+    text = "".join(subtitles([Segment(r"{\an8}up\Nhere", 0, 1)], vtt=False))
+    assert "up" in text and "here" in text and not set("{}\\") & set(text)

@@ -30,7 +30,8 @@ class Session:
         calls: Sequence[dict[str, Any]],
         libraries: Mapping[str, str],
     ) -> tuple[None, Arrays]:
-        self._files, self._outputs, self._operators = (param, weights), outputs, (calls, libraries)
+        self._files = os.fsencode(param), os.fsencode(weights)
+        self._outputs, self._operators = outputs, (calls, libraries)
         self._nets: dict[bool, Any] = {}
         return None, {}
 
@@ -70,7 +71,7 @@ class Session:
             net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
         _register_layers(ncnn, net, *self._operators)
         if net.load_param(self._files[0]) or net.load_model(self._files[1]):
-            raise RuntimeError(f"ncnn {ncnn.__version__} cannot load {Path(self._files[0]).name}")
+            raise RuntimeError(f"ncnn {ncnn.__version__} cannot load the stage")
         return net
 
     def _results(self, extractor: Any) -> Arrays:

@@ -8,6 +8,8 @@ from npuport.tasks.speech.transcript import Segment
 from npuport.text import printable
 
 LINE = 42
+# SubRip has no escapes, so what a player would take for markup, as in <i> or {\an8}, becomes its nearest lookalike.
+_LOOKALIKES = str.maketrans("<>{}\\", "\u2039\u203a\uff5b\uff5d\uff3c")
 
 
 def one_line(text: str) -> str:
@@ -23,9 +25,7 @@ def subtitles(segments: Iterable[Segment], vtt: bool) -> Iterator[str]:
     for number, cue in enumerate(cues, 1):
         times = " --> ".join(_clock(time, vtt) for time in (cue.start, max(cue.end, cue.start + 0.01)))
         text = "\n".join(textwrap.wrap(one_line(cue.text), LINE))
-        # SubRip has no escapes, so what a player would take for markup becomes its nearest lookalike.
-        marks = {ord("<"): "\u2039", ord(">"): "\u203a"}
-        yield f"{number}\n{times}\n{html.escape(text, quote=False) if vtt else text.translate(marks)}\n\n"
+        yield f"{number}\n{times}\n{html.escape(text, quote=False) if vtt else text.translate(_LOOKALIKES)}\n\n"
 
 
 def _cues(segment: Segment) -> Iterator[Segment]:

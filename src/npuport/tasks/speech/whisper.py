@@ -10,7 +10,7 @@ import numpy as np
 from npuport.arrays import Array, Tensors
 from npuport.errors import InputError, require
 from npuport.tasks.speech import pauses
-from npuport.tasks.speech.ahead import ahead
+from npuport.tasks.speech.ahead import Ahead
 from npuport.tasks.speech.pauses import RATE
 from npuport.tasks.speech.transcript import Model, Options, Segment, read_settings
 from npuport.tasks.speech.whisper_search import Decoder, Hypothesis, Search, is_repetitive, log_softmax
@@ -68,7 +68,7 @@ class Whisper:
             for start, wave, joined in pieces
             if not pauses.is_silent(wave)
         )
-        for window in ahead(windows, 1):
+        for window in Ahead(windows, 1):
             yield from self._heard(window)
 
     def encode(self, wave: Array, short: bool) -> Tensors:
@@ -81,7 +81,7 @@ class Whisper:
         return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
 
     def _encoded(self, prompt: str) -> list[int]:
-        tokenizer = require("tokenizers", "speech").Tokenizer.from_file(str(self._model.file(TOKENIZER)))
+        tokenizer = require("tokenizers", "speech").Tokenizer.from_buffer(self._model.file(TOKENIZER).read_bytes())
         tokenizer.encode_special_tokens = True  # "<|en|>" in a prompt is text
         ids = tokenizer.encode(f" {prompt}".encode(errors="replace").decode(), add_special_tokens=False).ids
         text = [token for token in ids if token < self._special.end]

@@ -1,7 +1,5 @@
 """From text to sound, with either kind of model."""
 
-import contextlib
-import os
 import wave
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +8,7 @@ import numpy as np
 
 from npuport.arrays import Array
 from npuport.errors import InputError, PortError
+from npuport.files import write_atomically
 from npuport.tasks.synthesis.f5 import F5Script
 from npuport.tasks.synthesis.script import Engines, Files, Options, Script, plain
 from npuport.tasks.synthesis.vits import VitsScript
@@ -46,16 +45,7 @@ class Speech:
 
     def save(self, path: str | Path) -> None:
         """Write a 16-bit WAV file, whole or not at all."""
-        path = Path(path).resolve()
-        partial = path.parent / f".{os.getpid()}-{id(self)}.partial.wav"
-        try:
-            with partial.open("wb") as file, wave.open(file, "wb") as writer:
-                writer.setparams((1, 2, self.rate, 0, "NONE", ""))
-                for chunk in self:
-                    writer.writeframes(pcm(chunk))
-            partial.replace(path)
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-        finally:
-            with contextlib.suppress(OSError):
-                partial.unlink()
+        with write_atomically(Path(path)) as draft, draft.open("wb") as file, wave.open(file, "wb") as writer:
+            writer.setparams((1, 2, self.rate, 0, "NONE", ""))
+            for chunk in self:
+                writer.writeframes(pcm(chunk))
