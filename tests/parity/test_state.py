@@ -37,6 +37,12 @@ def test_state_is_found(state):
     assert find_state(tensors(inputs), tensors(outputs)) == state
 
 
+def test_a_cache_may_be_the_last_frame():
+    inputs = tensors({"x": FRAME, "x_cache": FRAME})
+    assert find_state(inputs, {**tensors({"y": FRAME}), "x_cache_out": inputs["x"]}) == {"x_cache": "x_cache_out"}
+    assert find_state(inputs, {**tensors({"y": FRAME}), "x_cache_out": inputs["x_cache"]}) == {}
+
+
 def test_named_state_may_come_first_or_look_like_a_picture():
     assert find_state(tensors({"h": MASK, "x": PICTURE}), tensors({"y": PICTURE, "hn": MASK})) == {"h": "hn"}
 

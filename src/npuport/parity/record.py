@@ -76,6 +76,12 @@ class TaskParity(Record):
     metrics: tuple[Metric, ...]
     approximations: tuple[str, ...] = ()
     worst: tuple[Exhibit, ...] = ()
+    unproven: str | None = None
+    """Why this does not show that the task's answers are right, if it does not."""
+
+    @classmethod
+    def not_run(cls, reason: str) -> "TaskParity":
+        return cls(samples=0, metrics=(), unproven=reason)
 
     @property
     def problems(self) -> list[str]:
@@ -111,6 +117,7 @@ class Parity(Record):
     ) -> "Parity":
         """The record whose verdict is the worst of its graphs'. Drift can fail a graph, but not leave it unproven."""
         verdicts = {graph.comparison.verdict for graph in graphs.values()}
+        verdicts |= {"unproven"} if task and task.unproven else set()
         further = (each for graph in graphs.values() for each in graph.further_checks)
         failed = "fail" in verdicts or not all(each.passed for each in further) or bool(task and task.problems)
         return cls(

@@ -23,11 +23,15 @@ def find_state(inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> dic
     names = list(inputs)
     if len(names) < 2:
         return {}
-    # What a model hands back unchanged, such as an encoder's result, is context.
+    copies = {
+        name: [key for key, given in inputs.items() if np.array_equal(value, given) and given.any()]
+        for name, value in outputs.items()
+    }
+    # What a model hands back unchanged, such as an encoder's result, is context. But a cache may be the last frame.
     outputs = {
         name: value
         for name, value in outputs.items()
-        if not any(np.array_equal(value, given) and given.any() for given in inputs.values())
+        if not copies[name] or any(key not in copies[name] and _stem(key) == _stem(name) for key in names)
     }
     named = [name for name in names if _named_as_state(name, first=name == names[0])]
     driving = [name for name in names if name not in named]

@@ -47,3 +47,12 @@ class Blueprint:
     fallback: "Callable[[], Blueprint] | None" = None
     """The same with fewer approximations, for when a gate fails."""
     warnings: Sequence[str] = ()
+    reference: str | None = None
+    """What the graphs are compared with, where that is not the user's own model."""
+    task_outputs: Sequence[str] = ()
+    """The outputs that the task decodes by name."""
+
+
+def not_judged(reason: str) -> Callable[[Model], TaskParity]:
+    """The judge of a task whose gate cannot run. It leaves the verdict unproven."""
+    return lambda _: TaskParity.not_run(reason)

@@ -18,7 +18,7 @@ from npuport.parity.alignment import alignment_for, chooses
 from npuport.parity.limits import Limits, limits_for
 from npuport.parity.record import PARITY, Evidence, GraphParity, Parity, TaskParity
 from npuport.porting.assembly import as_model, assemble, reference_name, with_operators
-from npuport.porting.blueprint import Blueprint, GraphSource
+from npuport.porting.blueprint import Blueprint, GraphSource, not_judged
 from npuport.porting.choices import Follower
 from npuport.porting.cpu_graph import port_cpu_graph
 from npuport.porting.deployment import Workshop
@@ -30,6 +30,7 @@ from npuport.porting.refusal import Refusal, clear_failure, failure_folder, writ
 from npuport.porting.reporting import Reporter
 from npuport.report.page import Report
 from npuport.runtime.trust import trust
+from npuport.sources.ports import quoted
 from npuport.targets.protocol import HasFp16Kernels
 
 log = logging.getLogger(__name__)
@@ -78,8 +79,7 @@ class _Attempt:
     """One blueprint on its way through both levels of the gate."""
 
     def __init__(self, order: Order, blueprint: Blueprint, stack: contextlib.ExitStack, scratch: Path) -> None:
-        if order.outputs and blueprint.task and not order.request.task:
-            blueprint = replace(blueprint, task=blueprint.task.model_copy(update={"kind": None}))
+        blueprint = _ending_early(order, blueprint)
         self._order, self.blueprint, self._stack, self._scratch = order, blueprint, stack, scratch
         self.contents = Path(tempfile.mkdtemp(dir=scratch, prefix="bundle-"))
         self.ported: dict[str, PortedGraph] = {}
@@ -141,7 +141,7 @@ class _Attempt:
             samples=samples,
             held_out=held_out,
             engine=workshop.target.engine,
-            reference="the PyTorch model" if eager else described(source.path for source in made),
+            reference=self.blueprint.reference or ("the PyTorch model" if eager else described(s.path for s in made)),
         )
         warnings = [*self.blueprint.warnings, *self._notes, *(w for p in self.ported.values() for w in p.warnings)]
         warnings += self._reporter.warnings
@@ -197,7 +197,7 @@ class _Attempt:
         return page | {name: record.model_dump_json(indent=1) for name, record in records.items()}
 
     def _judge_task(self) -> Refusal | None:
-        if not self.blueprint.judge or self._order.outputs:
+        if not self.blueprint.judge:
             return None
         log.info("Judging the whole pipeline")
         with as_model(self.contents, self.blueprint, self.ported, self._order.target) as model:
@@ -239,6 +239,22 @@ class _Attempt:
             graph.pads,
             order.request.operators,
         )
+
+
+def _ending_early(order: Order, blueprint: Blueprint) -> Blueprint:
+    """With --outputs, a bundle keeps only a task that the user has asked for, and that can still decode it."""
+    outputs = next(iter(order.plan.graphs.values())).outputs if order.plan else order.outputs
+    if not outputs or not blueprint.task or not (kind := blueprint.task.kind):
+        return blueprint
+    plain = replace(blueprint, task=blueprint.task.model_copy(update={"kind": None}), judge=None)
+    if not order.request.task:
+        return plain
+    if lacking := [name for name in blueprint.task_outputs if name not in outputs]:
+        reason = f"The bundle cannot {kind}: that reads {quoted(lacking)}, which --outputs has cut off."
+        return replace(plain, judge=not_judged(reason))
+    if blueprint.task_outputs:
+        return blueprint
+    return replace(blueprint, judge=not_judged("The task's own gate has not run, because --outputs changes the model."))
 
 
 def _check_plan(order: Order) -> None:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from npuport.loading import open_bundle
 from npuport.parity.alignment import alignment_for, chooses
 from npuport.parity.gate import compare
 from npuport.parity.limits import Limits
-from npuport.parity.record import Evidence, GraphParity, Parity, read_parity
+from npuport.parity.record import Evidence, GraphParity, Parity, TaskParity, read_parity
 from npuport.parity.state import drift
 from npuport.runtime.board import detect_chip
 from npuport.runtime.model import Model
@@ -93,9 +94,11 @@ def verify_on(
     """`verify` on what `open_model` gives. `engine` says what that is, where it is not what the conversion ran on."""
     recorded = read_parity(opened)
     changes: dict[str, object] = {"held_out": 0}
+    task = None
     if samples is None and _follows(opened):
         golden = [name for name in sorted(opened.manifest.files) if name.endswith(".inputs.npz")]
-        graphs, _ = _on_samples(opened, [read_npz(opened.file(name)) for name in golden], recorded.limits, open_model)
+        feeds = [read_npz(opened.file(name)) for name in golden]
+        graphs = _on_samples(opened, feeds, recorded.limits, open_model, with_task=False).graphs
     elif samples is None:
         with open_model(opened) as model:
             pairs = {name: _golden(opened, model, name) for name in opened.manifest.graphs}
@@ -103,13 +106,13 @@ def verify_on(
                 name: GraphParity(comparison=compare(each, _limits(recorded, name))) for name, each in pairs.items()
             }
     else:
-        graphs, reference = _on_samples(opened, samples, recorded.limits, open_model)
+        graphs, task, reference = _on_samples(opened, samples, recorded.limits, open_model, with_task=True)
         changes = {"synthetic": False, "reference": reference}
     count = min(graph.comparison.samples for graph in graphs.values())
     if engine:
         changes["engine"] = engine
     evidence = Evidence(**{**dict(recorded.evidence), "samples": count, "held_out": count, **changes})
-    return Parity.of(precision=recorded.precision, limits=recorded.limits, evidence=evidence, graphs=graphs)
+    return Parity.of(precision=recorded.precision, limits=recorded.limits, evidence=evidence, graphs=graphs, task=task)
 
 
 def built_in(graph: Graph) -> Tensors:
@@ -135,18 +138,25 @@ def _golden(bundle: Bundle, model: Model, graph: str) -> Iterator[tuple[str, Ten
             yield name, expected, alignment_for(bundle.manifest.task)(expected, actual)
 
 
+class _Findings(NamedTuple):
+    graphs: dict[str, GraphParity]
+    task: TaskParity | None
+    reference: str
+
+
 def _on_samples(
     bundle: Bundle,
     given: GivenSamples,
     limits: Limits,
     open_model: Callable[[Bundle], Model],
-) -> tuple[dict[str, GraphParity], str]:
-    """With the reference in words."""
+    with_task: bool,
+) -> _Findings:
     from npuport import sources
     from npuport.operators.registry import using_those_of
     from npuport.porting.cases import make_case
     from npuport.porting.choices import Follower
     from npuport.porting.original import described, open_original
+    from npuport.recipes.vision import judges
     from npuport.sources.onnx_file import inputs_of, read_graph
     from npuport.targets.isolated_onnx import WORKER
 
@@ -158,7 +168,8 @@ def _on_samples(
     constants = built_in(graph)
     with contextlib.ExitStack() as stack:
         scratch = Path(tempfile.mkdtemp(dir=stack.enter_context(isolation.server(WORKER)).folder))
-        samples = sources.load_samples(given, inputs_of(read_graph(original)), manifest.task, constants, scratch)
+        inputs = inputs_of(read_graph(original))
+        samples = sources.load_samples(given, inputs, manifest.task, constants, scratch)
         stack.enter_context(using_those_of(bundle, scratch))
         reference = stack.enter_context(contextlib.closing(open_original(original)))
         follower = stack.enter_context(contextlib.closing(Follower(original, scratch))) if _follows(bundle) else None
@@ -172,4 +183,9 @@ def _on_samples(
         align = alignment_for(manifest.task)
         comparison = compare(((label, want, align(want, got)) for label, want, got in answers), limits)
         drifted = drift(reference, model, samples, graph.state, limits) if graph.state else None
-        return {name: GraphParity(comparison=comparison, drift=drifted)}, described([original])
+        judged = None
+        if with_task and (task := manifest.task) and task.kind and task.picture:
+            outputs = tuple(port.name for port in graph.outputs)
+            source = sources.Source(manifest.model, original, inputs, outputs, samples, False, constants, None, task)
+            judged = judges.judge_again(judges.Trial(source, task, task.picture), model)
+        return _Findings({name: GraphParity(comparison=comparison, drift=drifted)}, judged, described([original]))

@@ -26,6 +26,6 @@ def draw(request: sources.Request, target: str, precision: Precision, scratch: P
     refuse_options(request, _FOR_SPEECH, "this model", "Is --task missing?")
     source = sources.load(request, scratch)
     if source.task and source.task.kind:  # named by the user, or by the model's own config or metadata
-        return vision.blueprint(request, source, precision, scratch)
+        return vision.blueprint(request, source, scratch)
     refuse_options(request, _FOR_VISION, "this model", "Is --task missing?")
     return Blueprint(source.name, {MAIN: GraphSource(source, request.shapes, None, keep_original=True)}, source.task)

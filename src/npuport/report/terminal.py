@@ -48,13 +48,15 @@ def repair_lines(title: str, repairs: Iterable[Repair]) -> Iterator[str]:
 def parity_lines(parity: Parity) -> Iterator[str]:
     evidence = parity.evidence
     yield f"Verdict: {parity.verdict} ({parity.precision} gate{', loosened by you' if parity.limits.loosened else ''})"
+    if parity.task and parity.task.unproven:
+        yield f"  {parity.task.unproven}"
     for name, graph in parity.graphs.items():
         prefix = f"{name}: " if len(parity.graphs) > 1 else ""
         yield from _check_lines(graph.comparison, graph.drift, prefix)
         if arm := graph.arm:
             yield f"  With {arm.engine}, on {arm.comparison.samples} of the samples:"
             yield from (f"  {line}" for line in _check_lines(arm.comparison, arm.drift, prefix))
-    if task := parity.task:
+    if (task := parity.task) and task.samples:
         yield f"  The whole pipeline, on {task.samples} samples:"
         yield from (f"    {metric_text(metric)}" for metric in task.metrics)
         yield from (f"    Approximation: {each}" for each in task.approximations)
@@ -89,6 +91,8 @@ def _check_lines(comparison: Comparison, drift: Comparison | None, prefix: str) 
 
 def bundle_lines(manifest: Manifest, parity: Parity, plan: PlanFile) -> Iterator[str]:
     yield f"{manifest.model} for {manifest.target} in {manifest.precision}"
+    if parity.task and parity.task.unproven:
+        yield f"The verdict is unproven. {parity.task.unproven}"
     for name, graph in manifest.graphs.items():
         if len(manifest.graphs) > 1:
             yield f"Graph {name}"

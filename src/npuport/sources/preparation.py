@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 TASKS = ("classify", "detect", "segment")
 NO_TASK = "none"
 MAX_LABELS_BYTES = 2**24
+FEWEST_LEVELS = 16
 
 
 def check_options(request: Request) -> None:
@@ -188,6 +189,8 @@ def _layout(port: Port, sizes: Sizes) -> str:
 def _scaled(request: Request, fields: dict[str, Any]) -> dict[str, Any]:
     dtype = np.dtype(fields["dtype"])
     given = {key: tuple(values) for key, values in (("mean", request.mean), ("std", request.std)) if values is not None}
+    if dtype.kind != "f":  # A family's mean and std are for floats. A model that takes pixels has them inside.
+        fields = {key: value for key, value in fields.items() if key not in ("mean", "std")}
     if dtype.kind == "f" and not given and "mean" not in fields:
         log.warning("Pictures are fed as 0..255. If the model expects another range, give --mean and --std.")
     if request.std is not None and max(request.std) < 1:
@@ -202,6 +205,11 @@ def _scaled(request: Request, fields: dict[str, Any]) -> dict[str, Any]:
         raise InputError(
             f'"{fields["input"]}" is {dtype}, which cannot hold the {ends.min():g}..{ends.max():g} '
             "that pictures have after --mean and --std."
+        )
+    if dtype.kind != "f" and (levels := np.ptp(ends, axis=0).min() + 1) < FEWEST_LEVELS:
+        raise InputError(
+            f'"{fields["input"]}" is {dtype}, so --std would leave images with only {levels:g} levels of brightness.\n'
+            "  A model that takes whole numbers usually scales them itself. Leave out --mean and --std."
         )
     return fields
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from npuport.arrays import Array
+from npuport.bundle.task import TaskSpec
 from npuport.errors import InputError, PortError
 from npuport.tasks.pictures import Picture, prepare
 from npuport.tasks.vision import Model, label_of, task_of
 
+ENDS_IN_SIGMOID = "ends_in_sigmoid"  # the setting of a model whose output needs no activation
 _SUM_TOLERANCE = 0.02  # a softmax in fp16 does not sum to exactly 1
 
 
@@ -33,9 +35,13 @@ def classify(model: Model, picture: Picture, top: int = 5) -> list[Prediction]:
         )
     if not np.isfinite(values).all():
         raise PortError(f'The model gave NaN or infinity in "{name}".')
-    scores = probabilities(values, task.multi_label)
+    scores = scores_of(values, task)
     best = np.argsort(-values, kind="stable")[:top].tolist()
     return [Prediction(index, label_of(task, index), float(scores[index])) for index in best]
+
+
+def scores_of(values: Array, task: TaskSpec) -> Array:
+    return np.clip(values, 0, 1) if task.settings.get(ENDS_IN_SIGMOID) else probabilities(values, task.multi_label)
 
 
 def probabilities(values: Array, multi_label: bool) -> Array:

@@ -139,10 +139,10 @@ def test_a_folder_without_its_tokenizer_is_refused(whisper_folder, tmp_path):
 
 def test_conversion_without_samples(toolkit, whisper_folder, tmp_path):
     done = npuport.convert(whisper_folder, target="rk3588", output=tmp_path / "bundle")
-    assert done.parity.verdict == "pass"
+    assert (done.parity.verdict, done.parity.graphs["encoder"].comparison.verdict) == ("unproven", "pass")
     assert done.parity.evidence.synthetic
     assert len(done.parity.task.approximations) == 2
-    assert any("no transcripts were compared" in warning for warning in done.parity.warnings)
+    assert done.parity.task.unproven.startswith("No transcripts were compared")
     graphs = done.manifest.graphs
     assert [bucket.shapes["mel"] for bucket in graphs["encoder"].buckets] == [(1, 128, 100), (1, 128, 200)]
     assert graphs["encoder"].accelerated_share > 0.9

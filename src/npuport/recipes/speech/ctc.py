@@ -15,7 +15,7 @@ from npuport.bundle.task import TaskSpec
 from npuport.errors import InputError, NpuportError
 from npuport.parity.record import TaskParity
 from npuport.parity.transcripts import Trial, difference, error_rate, exhibits
-from npuport.porting.blueprint import MAIN, Blueprint, GraphSource
+from npuport.porting.blueprint import MAIN, Blueprint, GraphSource, not_judged
 from npuport.porting.original import open_original
 from npuport.recipes.speech.ctc_interface import find_feeding, find_scores, free_inputs, pair_state
 from npuport.recipes.speech.ctc_tokens import find_blank, labels_of, read_tokens
@@ -130,13 +130,14 @@ def draw_ctc(
         assets[FILTERS] = scratch / FILTERS
         front_end.filters.astype("<f4").tofile(assets[FILTERS])
     real = bool(found and not arrays)
+    unheard = not_judged("No transcripts were compared. Give recordings as --samples.")
     return Blueprint(
         acoustic.name,
         {MAIN: GraphSource(source, request.shapes, state, pads=False, keep_original=not published)},
         TaskSpec(kind="ctc", labels=acoustic.labels, settings=settings.model_dump(mode="json")),
         assets,
-        _Judge(source, settings, acoustic.labels, recordings, zeros, any_length=not fixed) if real else None,
-        warnings=[] if real else ["Without recordings no transcripts were compared."],
+        _Judge(source, settings, acoustic.labels, recordings, zeros, any_length=not fixed) if real else unheard,
+        task_outputs=(settings.output,),
     )
 
 

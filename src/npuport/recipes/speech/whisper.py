@@ -126,15 +126,9 @@ class WhisperRecipe:
         assets[VOCABULARY].write_text("".join(f"{token.hex()}\n" for token in original.vocabulary()), encoding="ascii")
         original.tokenizer.backend_tokenizer.save(str(assets[TOKENIZER]), pretty=False)
         settings.front_end.filters.astype("<f4").tofile(assets[FILTERS])
-        warnings = []
-        if self._synthetic:
-            unjudged = ", and neither were the approximations (--exact turns them off)" * bool(self._approximations())
-            warnings.append(f"Without recordings no transcripts were compared{unjudged}.")
         can_do_less = self._short or (self._eight_bit and fits_in_floats(original))
         task = TaskSpec(kind="whisper", settings=settings.model_dump(mode="json"))
-        return Blueprint(
-            original.name, graphs, task, assets, self._judge, self._less if can_do_less else None, warnings
-        )
+        return Blueprint(original.name, graphs, task, assets, self._judge, self._less if can_do_less else None)
 
     def _less(self) -> Blueprint:
         """The short window goes first, for the languages that failed; then the 8-bit decoder."""
@@ -180,9 +174,19 @@ class WhisperRecipe:
                 found.append(error_rate(f"error rate in {language}, %", list(own.values())))
             metrics += found
             self._failed += [] if all(metric.passed for metric in found) else [language]
-        worst = exhibits(list(trials.values()))
-        samples = len(trials) or len(waves)
-        return TaskParity(samples=samples, metrics=tuple(metrics), approximations=self._approximations(), worst=worst)
+        return TaskParity(
+            samples=len(trials) or len(waves),
+            metrics=tuple(metrics),
+            approximations=self._approximations(),
+            worst=exhibits(list(trials.values())),
+            unproven=None if trials else self._why_unheard(),
+        )
+
+    def _why_unheard(self) -> str:
+        if not self._synthetic:
+            return "No transcripts were compared, because the original repeats itself on every recording."
+        unjudged = ", and neither were the approximations (--exact turns them off)" if self._approximations() else ""
+        return f"No transcripts were compared{unjudged}. Give recordings as --samples."
 
 
 def _short_window(request: Request, full: int) -> ShortWindow | None:

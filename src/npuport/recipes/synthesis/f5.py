@@ -52,6 +52,7 @@ LENGTHS, FRAME_BLOCK = (8, 16), 32
 PART_BYTES = 200 * 2**20
 VOCODER, VOCODER_WIDTH = "vocoder", 256
 FRAMES_A_TOKEN = 6
+REFERENCE = "npuport's own PyTorch implementation of F5-TTS with the checkpoint's weights, and not upstream's code"
 # Rounding in fp16 adds up alike over few steps or many, and on the simulator each takes long.
 JUDGED_STEPS = {"fp16": 7, "int8": 16, "auto": 16}
 
@@ -120,7 +121,8 @@ class F5Recipe:
         (folder / VOCABULARY).write_text(self._checkpoint.vocabulary, encoding="utf-8")
         assets = {name: folder / name for name in (MODULATION, VOCABULARY)}
         task = TaskSpec(kind="f5", settings=settings.model_dump(mode="json"))
-        return Blueprint(self._name, graphs, task, assets, self._judge, warnings=self._checkpoint.warnings)
+        warnings = self._checkpoint.warnings
+        return Blueprint(self._name, graphs, task, assets, self._judge, warnings=warnings, reference=REFERENCE)
 
     def _step_sources(self) -> Iterator[tuple[str, Source]]:
         """The samples lie on the straight path from noise to speech that the model is trained on, for both branches."""

@@ -6,17 +6,15 @@ from functools import partial
 from pathlib import Path
 
 from npuport import sources
-from npuport.bundle.manifest import Precision
 from npuport.bundle.task import TaskSpec
 from npuport.errors import InputError, MissingError, require
-from npuport.parity.detections import FAINT
-from npuport.porting.blueprint import MAIN, Blueprint, GraphSource
+from npuport.porting.blueprint import MAIN, Blueprint, GraphSource, not_judged
 from npuport.porting.cases import make_case
 from npuport.porting.choices import chosen_from
 from npuport.recipes.vision import annotations, judges, settings
 from npuport.recipes.vision.layouts import Probe
 from npuport.sources.samples import find
-from npuport.tasks.decoding import Decoding, candidates
+from npuport.tasks.decoding import Decoding
 from npuport.tasks.pictures import place, upright_size
 
 PROBES = 6
@@ -24,37 +22,37 @@ PROBES = 6
 log = logging.getLogger(__name__)
 
 
-def blueprint(request: sources.Request, source: sources.Source, precision: Precision, scratch: Path) -> Blueprint:
+def blueprint(request: sources.Request, source: sources.Source, scratch: Path) -> Blueprint:
     """For a model whose task is classify, detect or segment. One that nobody asked for is dropped if it cannot be."""
     assert source.task and source.task.picture
     plain = Blueprint(source.name, {MAIN: GraphSource(source, request.shapes, None, keep_original=True)}, source.task)
-    trial = judges.Trial(source, source.task, source.task.picture, precision == "fp16")
+    trial = judges.Trial(source, source.task, source.task.picture)
     try:
         if source.task.kind == "detect" and not source.task.settings:
             request = replace(request, head=settings.guess_head(_probe(trial, scratch)))
             log.warning("The outputs are those of a %s head, so pictures are prepared as for that.", request.head)
-            return blueprint(request, sources.load(request, scratch), precision, scratch)
+            return blueprint(request, sources.load(request, scratch), scratch)
         return _COMPLETIONS[str(source.task.kind)](plain, request, trial, scratch)
     except (InputError, MissingError) as error:
         if request.task or request.head or request.labels or request.annotations:
             raise
-        task = TaskSpec(picture=source.task.picture)
-        return replace(
-            plain, task=task, warnings=[f"The bundle cannot {source.task.kind}. {' '.join(str(error).split())}"]
-        )
+        reason = f"The bundle cannot {source.task.kind}. {' '.join(str(error).split())}"
+        return replace(plain, task=TaskSpec(picture=source.task.picture), judge=not_judged(reason), warnings=[reason])
 
 
 def _classifier(plain: Blueprint, request: sources.Request, trial: judges.Trial, _: Path) -> Blueprint:
     path, names = request.annotations, trial.source.samples.names
     truth = annotations.read_classes(path, names, trial.task.labels) if path else {}
-    return replace(plain, judge=partial(judges.judge_classifier, trial, truth))
+    task = settings.classifier(trial.task, trial.source.path)
+    return replace(plain, task=task, judge=partial(judges.judge_classifier, replace(trial, task=task), truth))
 
 
 def _segmenter(plain: Blueprint, request: sources.Request, trial: judges.Trial, scratch: Path) -> Blueprint:
     if request.annotations:
         raise InputError("--annotations holds boxes or classes, and has no use with --task segment.")
     task = settings.segmenter(trial.task, _probe(trial, scratch))
-    return replace(plain, task=task, judge=partial(judges.judge_segmenter, replace(trial, task=task)))
+    judge = partial(judges.judge_segmenter, replace(trial, task=task))
+    return replace(plain, task=task, judge=judge, task_outputs=(task.settings["output"],))
 
 
 def _detector(plain: Blueprint, request: sources.Request, trial: judges.Trial, scratch: Path) -> Blueprint:
@@ -63,11 +61,6 @@ def _detector(plain: Blueprint, request: sources.Request, trial: judges.Trial, s
     probe = _probe(trial, scratch)
     task, notes = settings.detector(trial.task, probe)
     decoding = Decoding.model_validate(task.settings)
-    if not any(len(candidates(decoding, answer, probe.size, FAINT)) for answer in probe.answers):
-        notes.append(
-            f"The original detects nothing in the first {len(probe.answers)} samples. Give pictures of its objects, "
-            "and check --head, --mean, --std and --bgr."
-        )
     if decoding.chooses:
         against = "its ONNX export" if trial.source.eager else "the original"
         notes.append(
@@ -83,7 +76,7 @@ def _detector(plain: Blueprint, request: sources.Request, trial: judges.Trial, s
         truth = annotations.read_boxes(request.annotations, trial.source.samples.names, task.labels)
         places = {f.name: place(upright_size(f), trial.picture) for f in found.files if f.name in truth.by_sample}
     judge = partial(judges.judge_detector, replace(trial, task=task), truth, places)
-    return replace(plain, task=task, judge=judge, warnings=notes)
+    return replace(plain, task=task, judge=judge, warnings=notes, task_outputs=decoding.outputs)
 
 
 def _probe(trial: judges.Trial, scratch: Path) -> Probe:

@@ -17,10 +17,11 @@ from npuport.parity.masks import MaskTally
 from npuport.parity.record import Exhibit, Metric, TaskParity
 from npuport.porting.original import open_original
 from npuport.recipes.vision.annotations import TrueBoxes
+from npuport.runtime.model import Model
 from npuport.sources import Source
 from npuport.tasks import drawing
 from npuport.tasks.boxes import Boxes
-from npuport.tasks.classify import probabilities
+from npuport.tasks.classify import scores_of
 from npuport.tasks.decoding import Decoding, Size
 from npuport.tasks.detect import decode, in_picture, labelled
 from npuport.tasks.pictures import Placement, from_input
@@ -30,6 +31,10 @@ from npuport.tasks.vision import label_of
 EXHIBITS, EXHIBIT_SIDE = 4, 480
 MAP_THRESHOLD = 0.001
 _TIE = 0.005  # classes this close in probability are both the original's answer
+_NOTHING_DETECTED = (
+    "The original detects nothing in the samples, so no detection was compared. Give images of its objects, and check "
+    "--head, --mean, --std and --bgr."
+)
 
 
 @contextlib.contextmanager
@@ -48,15 +53,15 @@ class Trial:
     source: Source
     task: TaskSpec
     picture: PicturePreparation
-    fp16: bool
 
     def answers(self, port: Runner) -> Iterator[tuple[str, Size, tuple[Tensors, Tensors]]]:
         with original_of(self.source) as original:
             for name, sample in zip(self.source.samples.names, self.source.samples, strict=True):
                 yield name, size_of(sample, self.picture), (original.run(sample), port.run(sample))
 
-    def verdict(self, metrics: Sequence[Metric], worst: Sequence[Exhibit]) -> TaskParity:
-        return TaskParity(samples=len(self.source.samples), metrics=tuple(metrics), worst=tuple(worst))
+    def verdict(self, metrics: Sequence[Metric], worst: Sequence[Exhibit], unproven: str | None = None) -> TaskParity:
+        samples = len(self.source.samples)
+        return TaskParity(samples=samples, metrics=tuple(metrics), worst=tuple(worst), unproven=unproven)
 
     def exhibit(self, index: int, caption: str, draw: Callable[[Image.Image, int], Image.Image]) -> Exhibit:
         """`draw` takes the picture as the model sees it, and 0 for the original or 1 for the port."""
@@ -66,7 +71,7 @@ class Trial:
         return Exhibit(sample=name, caption=caption, kind="jpeg", original=original, ported=ported)
 
 
-def judge_detector(trial: Trial, truth: TrueBoxes | None, places: Mapping[str, Placement], port: Runner) -> TaskParity:
+def judge_detector(trial: Trial, truth: TrueBoxes | None, places: Mapping[str, Placement], port: Model) -> TaskParity:
     decoding = Decoding.model_validate(trial.task.settings)
     sightings = []
     in_pictures: tuple[dict[str, Boxes], ...] = ({}, {})
@@ -77,7 +82,7 @@ def judge_detector(trial: Trial, truth: TrueBoxes | None, places: Mapping[str, P
     threshold = detections.confident_from([original for original, _ in sightings])
     pairs = [(detections.matches(a, b, threshold), detections.matches(b, a, threshold)) for a, b in sightings]
     found, invented = (np.concatenate(side) for side in zip(*pairs, strict=True))
-    metrics = detections.detection_metrics(found, invented, threshold, trial.fp16)
+    metrics = detections.detection_metrics(found, invented, threshold, _in_floats(port))
     if truth:
         boxes_by_sample = {name: [each.model_dump() for each in own] for name, own in truth.by_sample.items()}
         before, after = (detections.mean_average_precision(boxes_by_sample, s, truth.categories) for s in in_pictures)
@@ -91,14 +96,15 @@ def judge_detector(trial: Trial, truth: TrueBoxes | None, places: Mapping[str, P
         caption = f"{missed} of {len(shown[0])} detections missed, {extra} added"
         return trial.exhibit(index, caption, lambda image, side: drawing.with_boxes(image, shown[side]))
 
-    return trial.verdict(metrics, [exhibit(index) for index in _worst([detections.harm(*pair) for pair in pairs])])
+    worst = [exhibit(index) for index in _worst([detections.harm(*pair) for pair in pairs])]
+    return trial.verdict(metrics, worst, None if len(found) else _NOTHING_DETECTED)
 
 
-def judge_classifier(trial: Trial, truth: Mapping[str, int], port: Runner) -> TaskParity:
+def judge_classifier(trial: Trial, truth: Mapping[str, int], port: Model) -> TaskParity:
     output, agreed, errors, right = trial.source.outputs[0], 0, [], np.zeros(2)
     captions = []
     for name, _, answers in trial.answers(port):
-        scores = [probabilities(each[output].astype(np.float64).ravel(), trial.task.multi_label) for each in answers]
+        scores = [scores_of(each[output].astype(np.float64).ravel(), trial.task) for each in answers]
         captions.append([f"{label_of(trial.task, int(each.argmax()))} {each.max():.1%}" for each in scores])
         scores = [np.append(1 - each, each) if each.size == 1 else each for each in scores]  # no or yes
         best = [int(each.argmax()) for each in scores]
@@ -106,7 +112,7 @@ def judge_classifier(trial: Trial, truth: Mapping[str, int], port: Runner) -> Ta
         agreed += agrees
         errors.append(float(np.abs(scores[0] - scores[1]).max()) + (not agrees))
         right += np.equal(best, truth.get(name, -1))
-    metrics = [detections.share_metric("top-1 agreement", agreed, len(errors), 0.99 if trial.fp16 else 0.85)]
+    metrics = [detections.share_metric("top-1 agreement", agreed, len(errors), 0.99 if _in_floats(port) else 0.85)]
     if truth:
         before, after = (right / len(truth)).tolist()
         metrics.append(Metric(name=f"top-1 accuracy on {len(truth)} pictures", value=after, original=before))
@@ -118,7 +124,7 @@ def judge_classifier(trial: Trial, truth: Mapping[str, int], port: Runner) -> Ta
     return trial.verdict(metrics, [exhibit(index) for index in _worst(errors)])
 
 
-def judge_segmenter(trial: Trial, port: Runner) -> TaskParity:
+def judge_segmenter(trial: Trial, port: Model) -> TaskParity:
     masking, tally = Masking.model_validate(trial.task.settings), MaskTally()
     worst: list[tuple[float, int, list[Array]]] = []
     for index, (_, size, answers) in enumerate(trial.answers(port)):
@@ -130,7 +136,19 @@ def judge_segmenter(trial: Trial, port: Runner) -> TaskParity:
         caption = f"{share:.2%} of the pixels differ"
         return trial.exhibit(index, caption, lambda image, side: drawing.with_mask(image, masks[side]))
 
-    return trial.verdict(tally.metrics(trial.fp16), [exhibit(*each) for each in worst])
+    return trial.verdict(tally.metrics(_in_floats(port)), [exhibit(*each) for each in worst])
+
+
+def judge_again(trial: Trial, port: Model) -> TaskParity:
+    """The gate of a bundle's task, on samples without annotations."""
+    if trial.task.kind == "detect":
+        return judge_detector(trial, None, {}, port)
+    return judge_classifier(trial, {}, port) if trial.task.kind == "classify" else judge_segmenter(trial, port)
+
+
+def _in_floats(port: Model) -> bool:
+    """`auto` may end without any INT8 layer, and has then earned none of INT8's looser limits."""
+    return not port.manifest.int8_share
 
 
 def _worst(harms: Sequence[float]) -> list[int]:

@@ -2,13 +2,17 @@
 
 import math
 from importlib import resources
+from pathlib import Path
 
 import numpy as np
 
 from npuport.bundle.task import TaskSpec
 from npuport.errors import InputError
+from npuport.graph.ranges.probe import REARRANGING
 from npuport.recipes.vision.layouts import Probe, read_layout
 from npuport.sources.heads import HEADS
+from npuport.sources.onnx_file import read_graph
+from npuport.tasks.classify import ENDS_IN_SIGMOID
 from npuport.tasks.segment import Masking
 
 # Layouts that only one family has.
@@ -49,6 +53,18 @@ def detector(task: TaskSpec, probe: Probe) -> tuple[TaskSpec, list[str]]:
         if labels and len(labels) not in (classes, columns):
             raise InputError(f"There are {len(labels)} labels, but as a {head} head the model has {classes} classes.")
     return task.model_copy(update={"labels": labels, "settings": decoding.model_dump(mode="json")}), notes
+
+
+def classifier(task: TaskSpec, model: Path) -> TaskSpec:
+    """Scores from a Sigmoid do not sum to 1, so only the graph can tell them from logits."""
+    graph = read_graph(model).graph
+    makers = {name: node for node in graph.node for name in node.output}
+    node = makers.get(graph.output[0].name)
+    while node and node.op_type in REARRANGING | {"Cast"}:
+        node = makers.get(node.input[0])
+    if node and node.op_type in ("Sigmoid", "HardSigmoid"):
+        return task.model_copy(update={"multi_label": True, "settings": {ENDS_IN_SIGMOID: True}})
+    return task
 
 
 def segmenter(task: TaskSpec, probe: Probe) -> TaskSpec:
