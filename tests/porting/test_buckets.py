@@ -50,6 +50,12 @@ def test_padding_is_off_where_it_changes_the_answer(seeded, write_model, make_sa
     assert "padding changes the answers" in done.parity.warnings[0]
 
 
+def test_padding_is_off_where_only_the_samples_content_hides_it(seeded, write_model, make_samples):
+    text = "(float[1, 2, n] x) => (y) { c = Conv(x, w)  y = ReduceMax<axes = [2]>(c) }"
+    done = seeded(write_model(text, w=(4, 2, 1)), signals(make_samples, 64, 128), shapes={"x": (1, 2, (64, 128))})
+    assert done.manifest.graphs["main"].padding is None
+
+
 STEERED = """(float[4, 16] x, int64 rate) => (y) {
     fast = Equal(rate, sixteen)
     y = If(fast) <then_branch = a () => (p) { p = MatMul(x, v) }, else_branch = b () => (q) { q = MatMul(x, w) }> }"""

@@ -3,7 +3,7 @@
 import bisect
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from npuport.arrays import Array, Runner, Shape, Tensors
 from npuport.bundle.manifest import Graph, Padding, Trim
@@ -14,6 +14,8 @@ from npuport.porting.buckets import InputShapes, resized, varying_length, with_l
 from npuport.runtime.graph import GraphRunner
 
 SAMPLES_PER_LENGTH = 2
+# Padding is also tried beside content that is this much quieter, around these levels in the sample's deviations.
+QUIET, SHIFTS = 0.1, (-1.5, 0, 1.5)
 
 
 class _Borrowed:
@@ -63,16 +65,23 @@ def find_padding(
         padded = graph.model_copy(update={"padding": padding})
         # The original itself is tried first: that is quick, and most models fail there.
         exact = _Borrowed(lambda feed: reference.run({**feed, **constants}))
-        for open_bucket in (lambda _: exact, lambda bucket: runners[graph.buckets.index(bucket)]):
+        others = [[_shifted(at(n, n), along, shift)] for n in (lengths[0], lengths[-1]) for shift in SHIFTS]
+        for open_bucket, more in ((lambda _: exact, others), (lambda bucket: runners[graph.buckets.index(bucket)], [])):
             with contextlib.closing(GraphRunner(padded, open_bucket)) as runner:
                 groups = ([at(n, n + index) for index in range(SAMPLES_PER_LENGTH)] for n in lengths)
-                for group in filter(None, (*groups, real)):
+                for group in filter(None, (*groups, real, *more)):
                     pairs = ((f"of length {s[name].shape[axis]}", reference.run(s), runner.run(s)) for s in group)
                     if not (comparison := compare(pairs, limits)).passed:
                         return f"padding changes the answers ({comparison.problems[0]})"
     except (NpuportError, IndexError) as error:
         return f"the original does not run at the lengths between ({str(error).splitlines()[0][:200]})"
     return padding
+
+
+def _shifted(sample: Tensors, padded: Collection[str], shift: float) -> Tensors:
+    """Quiet content at another level. Zeros that a maximum ignores among the samples' values may win beside it."""
+    floats = {name: sample[name] for name in padded if sample[name].dtype.kind == "f"}
+    return sample | {name: (QUIET * x + shift * x.std()).astype(x.dtype) for name, x in floats.items()}
 
 
 def _shapes(tensors: Tensors) -> dict[str, Shape]:

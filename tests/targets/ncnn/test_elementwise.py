@@ -59,16 +59,43 @@ def test_slopes_and_limits(lowered):
 
 
 def test_integers(lowered):
-    body = """y = Div(a, b) y2 = Mod(a, b) y3 = Mod<fmod=1>(a, b) y4 = Mul(a, b) y5 = Equal(y2, y3) y6 = Cast<to=9>(y2)
-              y7 = Cast<to=7>(x) y8 = Cast<to=1>(a) y9 = Div(a, k) y10 = Mod(a, k)"""
+    body = """y10 = Mod(a, k) y = Div(a, b) y2 = Mod(a, b) y3 = Mod<fmod=1>(a, b) y4 = Mul(y10, k)
+              y5 = Equal(y2, y3) y6 = Cast<to=9>(y2) y7 = Cast<to=7>(x) y8 = Cast<to=1>(a) y9 = Div(a, k)"""
     a = np.arange(-6000, 6000, 41)[:288].reshape(8, 36)
     b = np.resize([41, -41, 3, 7, -5], a.shape)
     lowered("int64[8,36] a, int64[8,36] b, float[9] x", body, k=[41]).matches(1e-6, {"a": a, "b": b})
 
 
 def test_integers_that_floats_cannot_hold_are_refused(lowered):
-    assert "too large" in lowered("int64[4] a", "y = Mul(a, k)", k=[2**40]).refusals[0]
+    assert "too large" in lowered("bool[4] a", "c = Cast<to=7>(a) y = Mul(c, k)", k=[2**40]).refusals[0]
     assert "wrap around" in lowered("int64[4] a", "y = Cast<to=3>(a)").refusals[0]
+
+
+@pytest.mark.parametrize("body", ["l = Log(p)", "l = ReduceLogSum(p, axis)"])
+def test_the_log_of_silence_is_minus_infinity(lowered, body):
+    result = lowered("float[1,32] x", f"p = Mul(x, x) {body} y = Identity(l) y2 = Max(l, low)", low=-3.0, axis=[0])
+    result.matches(1e-4, {"x": np.float32([[0, 0.5, -0.0, 3] * 8])})
+
+
+def test_a_log_that_cannot_meet_zero_is_one_layer(lowered):
+    result = lowered("float[1,32] x", "p = Abs(x) a = Add(p, tiny) y = Log(a)", tiny=1e-5).matches(1e-4)
+    assert result.layers == ["UnaryOp", "BinaryOp", "UnaryOp"]
+
+
+@pytest.mark.parametrize(
+    ("body", "rows", "refused"),
+    [
+        ("p = Mul(i, prime) q = Add(p, i) y = Mod(q, prime)", 1, True),
+        ("y = Mul(i, i)", 1, True),
+        ("p = Mul(i, prime) y = Mod(p, prime) y2 = Gather(table, i)", 30000, True),
+        ("p = Mul(i, prime) y = Mod(p, prime) y2 = Gather(table, i)", 16000, False),
+        ("m = Mod(i, prime) y = Mul(m, prime)", 1, False),
+        ("e = Equal(i, prime) c = Cast<to=7>(e) a = Add(i, prime) y = Mul(a, c)", 1, False),
+    ],
+)
+def test_products_of_ids_are_bounded_by_their_table_or_else_their_type(lowered, body, rows, refused):
+    result = lowered("int64[1,8] i", body, prime=np.int64(1009), table=(rows, 2))
+    assert any("can pass 16,777,216" in reason for reason in result.refusals) == refused
 
 
 def test_bools(lowered):

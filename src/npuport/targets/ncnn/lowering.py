@@ -1,22 +1,21 @@
 """From a stage's graph to ncnn layers, node by node."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from npuport.bundle.manifest import OpenShape, Wire
-from npuport.graph.values import attribute, dimensions, dtype, is_constant, is_used, shape
+from npuport.graph.values import dimensions, dtype, is_constant, is_used, shape
+from npuport.targets.ncnn.integers import EXACT, may_be_inexact, table_rows
 from npuport.targets.ncnn.layout import interface
 from npuport.targets.ncnn.net import Blob, Tensor, held
 from npuport.targets.ncnn.operators import PATTERNS, lowering_of
 from npuport.targets.ncnn.operators.arithmetic import is_integer
-from npuport.targets.ncnn.scope import Scope, dequantised
+from npuport.targets.ncnn.scope import Scope
 from npuport.targets.ncnn.sizes import Dims, Unsupported, are_fixed, product
 from npuport.targets.protocol import BuildError
-
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast")
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,9 @@ class Lowered:
 
 
 def refusal(node: ir.Node) -> str | None:
-    """Found by lowering the node alone."""
+    """Found by lowering the node alone. Its integers are bounded here, where the whole graph is around it."""
+    if may_be_inexact(node):
+        return f"its integers can pass {EXACT:,} on other inputs, and ncnn would round them to float32"
     try:
         _lower_node(Scope(), node, fuse=False)
     except Unsupported as reason:
@@ -96,21 +97,12 @@ def _checked(scope: Scope, value: ir.Value, x: Tensor) -> Tensor:
     return x
 
 
-def _table_rows(value: ir.Value) -> Iterator[int]:
-    """The sizes of the constant tables that an integer tensor indexes."""
-    for node, index in value.uses():
-        if node.op_type in _VIEWS and index == 0 and is_integer(node.outputs[0]):
-            yield from _table_rows(node.outputs[0])
-        elif node.op_type == "Gather" and index == 1 and (table := dequantised(node.inputs[0])) is not None:
-            yield table.shape[attribute(node, "axis", 0)]
-
-
 def _input(scope: Scope, value: ir.Value) -> tuple[Blob, Wire]:
     """Embed reads int32, which no layer can make. So such an input is int32, and a table gives its floats."""
     scope.exact = is_integer(value)
     x = scope.tensor(value)
     assert x.blob is not None
-    if not is_integer(value) or not (rows := min(_table_rows(value), default=0)):
+    if not is_integer(value) or not (rows := table_rows(value)):
         return x.blob, _wire(value, x.dims, "float32")
     count, scope.limits[str(value.name)] = product(x.dims), rows
     tokens = scope.view(x, (count,))

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from npuport.graph.values import attribute, dtype
+from npuport.graph.rewrites.forms import made_by
+from npuport.graph.values import attribute, constant, dtype
 from npuport.targets.ncnn.layout import arrange, raised
 from npuport.targets.ncnn.net import Net, Tensor, held, known
 from npuport.targets.ncnn.scope import Scope
@@ -94,6 +95,20 @@ def clip(net: Net, x: Tensor, low: float, high: float) -> Tensor:
 def above(net: Net, x: Tensor, level: float = 0.0) -> Tensor:
     """1 where a value is above the level, and else 0."""
     return net.each("Threshold", x, {0: float(level)})
+
+
+def logarithm(net: Net, x: Tensor) -> Tensor:
+    """With -inf for 0, as silence gives it, where ncnn's own layer has NaN. Only an overflow can make an infinity."""
+    zero = binary(net, "Sub", 1, above(net, unary(net, "Abs", x)))
+    return chain(net, x, ("Add", zero), "Log", ("Add", chain(net, zero, ("Mul", -LARGEST), ("Mul", 2))))
+
+
+def _log(scope: Scope, node: ir.Node, x: Tensor) -> Tensor:
+    """An operand that has had a positive constant added, or is held above one, needs no care for 0."""
+    guard = made_by(node.inputs[0], "Add", "Max", "Clip")
+    limits = guard.inputs[1:2] if guard and guard.op_type == "Clip" else guard.inputs if guard else ()
+    guarded = any((found := constant(each)) is not None and (found > 0).all() for each in limits)
+    return unary(scope, "Log", x) if guarded else logarithm(scope, x)
 
 
 def _operands(scope: Scope, node: ir.Node) -> Sequence[Tensor]:
@@ -205,6 +220,7 @@ OPERATORS = {
     **dict.fromkeys(("Sigmoid", "Erf", "Mish"), lambda scope, node, x: scope.each(node.op_type, x)),
     **dict.fromkeys(("Sinh", "Cosh"), _hyperbolic),
     **dict.fromkeys(("Asinh", "Acosh", "Atanh"), _area),
+    "Log": _log,
     "Div": _divide,
     "Mod": _modulo,
     "Pow": _power,

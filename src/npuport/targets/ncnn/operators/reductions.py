@@ -7,7 +7,7 @@ import onnx_ir as ir
 from npuport.graph.values import attribute
 from npuport.targets.ncnn.layout import along, arrange
 from npuport.targets.ncnn.net import Net, Tensor, held
-from npuport.targets.ncnn.operators.arithmetic import above, binary, chain, is_integer, unary
+from npuport.targets.ncnn.operators.arithmetic import above, binary, chain, is_integer, logarithm, unary
 from npuport.targets.ncnn.operators.pieces import flip
 from npuport.targets.ncnn.operators.ranges import ramp
 from npuport.targets.ncnn.scope import Scope
@@ -58,9 +58,10 @@ def _reduction(scope: Scope, node: ir.Node, x: Tensor) -> Tensor:
     if name == "LogSumExp":
         top = reduce(scope, "Max", x, axes)
         y = binary(scope, "Add", _log_sum_exp(scope, binary(scope, "Sub", x, top), axes), top)
-    elif name in ("L2", "LogSum"):
-        inner, outer = ("SumSquare", "Sqrt") if name == "L2" else ("Sum", "Log")
-        y = unary(scope, outer, reduce(scope, inner, x, axes))
+    elif name == "L2":
+        y = unary(scope, "Sqrt", reduce(scope, "SumSquare", x, axes))
+    elif name == "LogSum":
+        y = logarithm(scope, reduce(scope, "Sum", x, axes))
     else:
         y = reduce(scope, name, x, axes)
     if is_integer(node.outputs[0]) and name in ("Mean", "L2"):
