@@ -182,7 +182,7 @@ def test_scores_quantised_on_the_scale_of_coordinates(rng):
 def test_noise_alone_fails_no_channel(rng, limits, level, samples, shape, kind):
     reference = rng.normal(size=(samples, *shape)) * 5
     if kind == "offsets":
-        reference += rng.normal(size=shape) * 50
+        reference += rng.normal(size=shape) * (50 if limits is FP16 else 30)
     actual = reference + rng.normal(size=reference.shape) * level * np.sqrt(np.mean(reference**2))
     if kind == "relu":
         reference, actual = np.maximum(reference, 0), np.maximum(actual, 0)
@@ -251,7 +251,61 @@ def test_lost_class_in_a_mask_of_floats(rng):
     labels = masks(rng, np.float32) + 100
     labels[labels == 107] = 102
     assert "class 102" in only_problem(judge(labels, np.minimum(labels, 101)))
+    labels = masks(rng, np.float32) * 30 + 30
     assert judge(labels, labels * 0.993, INT8).verdict == "pass"
+
+
+def test_an_offset_does_not_hide_an_error_as_large_as_the_variation(rng):
+    places = (rng.normal(size=(16, 1, 2)) * [0.02, 0.03] + [48.8566, 122.3522]).astype(np.float32)
+    result = judge(places, places.astype(np.float16))
+    assert result.verdict == "fail" and result.outputs[0].cosine > 0.9999999
+    assert "by which it varies over the samples" in result.problems[0]
+    wide = places + rng.normal(size=places.shape)
+    assert judge(wide, wide.astype(np.float16)).verdict == "pass"
+
+
+def test_nor_does_a_varying_column_beside_the_one_with_the_offset(rng):
+    rows = (rng.normal(size=(8, 20, 3)) * [0.03, 5, 5] + [122.35, 0, 0]).astype(np.float32)
+    assert "channel 0 of axis 1 has an RMS error" in only_problem(judge(rows, rows.astype(np.float16)))
+
+
+def test_a_class_that_is_all_but_certain_on_every_sample_may_round(rng):
+    small = 10 ** rng.uniform(-5, -4, (8, 1, 1))
+    scores = np.concatenate([1 - small, small], -1).astype(np.float32)
+    assert judge(scores, scores.astype(np.float16)).passed
+
+
+@pytest.mark.parametrize(("limits", "noise"), [(FP16, 0.002), (INT8, 0.02)], ids=["fp16", "int8"])
+def test_a_quiet_sample_is_judged_at_its_own_scale_down_to_a_floor(rng, limits, noise):
+    def with_level(level):
+        reference = rng.normal(size=(6, 4000)) * np.array([1, 1, level, 1, 1, 1])[:, None]
+        return reference, reference + rng.normal(size=reference.shape) * noise
+
+    assert "sample 02 has an NRMSE" in only_problem(judge(*with_level(0.01), limits))
+    assert judge(*with_level(0.3), limits).passed
+    silent, noisy = with_level(0)
+    assert judge(silent, silent + (noisy - silent) / 4, limits).passed
+
+
+def test_a_sparse_sample_is_not_a_quiet_one(rng):
+    maps = (rng.uniform(size=(6, 4000)) < 0.3) * rng.uniform(0.5, 1, (6, 4000))
+    maps[2] = np.arange(4000) == 7
+    assert judge(maps, maps + rng.normal(size=maps.shape) * 0.003).passed
+
+
+@pytest.mark.parametrize("others", [np.random.Generator.normal, lambda rng, size: rng.integers(0, 9, size)])
+def test_ids_in_a_float_output_must_not_change(rng, others):
+    rows = others(rng, size=(8, 16, 5)).astype(np.float32)
+    rows[..., 0] = rng.integers(0, 6000, (8, 16))
+    assert "holds whole numbers" in only_problem(judge(rows, rows.astype(np.float16)))
+    rows[..., 0] %= 2048
+    assert judge(rows, rows.astype(np.float16)).verdict == "pass"
+
+
+def test_a_row_that_is_clipped_to_whole_numbers_is_no_column_of_ids(rng):
+    images = rng.uniform(0, 255, (8, 16, 16))
+    images[:, 0] = rng.choice([0, 255], (8, 16))
+    assert judge(images, images - 0.8, INT8).passed
 
 
 def test_a_rounded_picture_is_no_mask(rng):

@@ -6,11 +6,14 @@ import numpy as np
 
 from npuport.arrays import Array
 from npuport.parity.finding import Finding, ratio
-from npuport.parity.limits import Limits
+from npuport.parity.limits import FEWEST_SAMPLES, Limits
+from npuport.parity.offsets import judge_variation
 
 PEER_MARGIN = 4
 """An error counts as noise up to this many times that of the sound channels of like size."""
 MANY_SLICES = 16
+STEADY = 200
+"""A channel whose values are this many times their deviation has only some ten steps of fp16 to vary in."""
 
 
 @dataclass
@@ -33,10 +36,10 @@ class Channels:
 
     def add(self, reference: Array, squares: Array, error_squares: Array) -> None:
         totals = zip(
-            _by_axis(np.add, reference),
-            _by_axis(np.add, squares),
-            _by_axis(np.add, error_squares),
-            _by_axis(np.maximum, error_squares),
+            reduce_by_axis(np.add, reference),
+            reduce_by_axis(np.add, squares),
+            reduce_by_axis(np.add, error_squares),
+            reduce_by_axis(np.maximum, error_squares),
             strict=True,
         )
         for axis, (total, energy, error_energy, peak_square) in enumerate(totals):
@@ -63,8 +66,25 @@ class Channels:
         ]
         return sorted(found, key=lambda finding: finding.severity)[-1:]
 
+    def offset_findings(self, limits: Limits, peak: float) -> list[Finding]:
+        """The worst of the channels that vary little around a large value, such as a latitude beside scores."""
+        found = []
+        for (_, axis), totals in self._axes.items():
+            if totals is None or totals.samples < FEWEST_SAMPLES or not 1 < len(totals.total) <= MANY_SLICES:
+                continue
+            size, error, deviation = _spreads(totals)
+            for place in np.flatnonzero(deviation * STEADY < size):
+                figures = error[place], deviation[place], size[place], totals.peak_error[place]
+                sentence = (
+                    f"channel {place} of axis {axis} has an RMS error of {error[place]:.3g}, and varies by only "
+                    f"{deviation[place]:.3g} around {size[place]:.3g}"
+                )
+                severity = judge_variation(*figures, limits.variation_floor(peak), limits)
+                found.append(Finding(severity, sentence))
+        return sorted(found, key=lambda finding: finding.severity)[-1:]
 
-def _by_axis(operation: np.ufunc, values: Array) -> list[Array]:
+
+def reduce_by_axis(operation: np.ufunc, values: Array) -> list[Array]:
     """For each axis, the reduction over all others. Peeling off one axis at a time reads the whole array only twice."""
     reduced = []
     while values.ndim > 1:
@@ -73,10 +93,15 @@ def _by_axis(operation: np.ufunc, values: Array) -> list[Array]:
     return [*reduced, values]
 
 
-def _judge(axis: int, totals: _Axis, limits: Limits, peak: float) -> Finding:
+def _spreads(totals: _Axis) -> tuple[Array, Array, Array]:
+    """For each channel: its RMS, that of its error, and its standard deviation."""
     size = np.sqrt(totals.energy / totals.count)
-    error = np.sqrt(totals.error_energy / totals.count)
     deviation = np.sqrt(np.maximum(size**2 - (totals.total / totals.count) ** 2, 0))
+    return size, np.sqrt(totals.error_energy / totals.count), deviation
+
+
+def _judge(axis: int, totals: _Axis, limits: Limits, peak: float) -> Finding:
+    size, error, deviation = _spreads(totals)
     # A few values can lie close together by chance.
     spread = np.maximum(deviation, size / np.sqrt(totals.count))
     share = limits.channel_error

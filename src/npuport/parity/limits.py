@@ -3,6 +3,9 @@
 from npuport.bundle.manifest import Record
 from npuport.errors import InputError
 
+FEWEST_SAMPLES = 4
+"""The checks of offsets, quiet samples and whole numbers need so many. Fewer can lie close together by chance."""
+
 
 class Limits(Record):
     cosine: float
@@ -23,6 +26,15 @@ class Limits(Record):
     class_floor: int
     """A class passes if it gains and loses no more than this many values. It shrinks for small masks."""
     loosened: bool = False
+
+    @property
+    def variation_error(self) -> float:
+        """The most that the RMS error may be, as a share of the output's variation over the samples."""
+        return min(10 * self.nrmse, 1)
+
+    def variation_floor(self, peak: float) -> float:
+        """No error up to this counts against the variation. It excuses probabilities that are all but certain."""
+        return max(self.channel_floor / 10 * min(peak, 1), self.allclose[1] if self.allclose else 0)
 
 
 _FP16 = Limits(

@@ -1,17 +1,32 @@
 """Running totals of one output over the samples, and the checks that are made on them."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from npuport.arrays import Array
 from npuport.parity.channels import Channels
 from npuport.parity.classes import Classes
+from npuport.parity.columns import WholeColumns
 from npuport.parity.finding import BROKEN, Finding, ratio
-from npuport.parity.limits import Limits
+from npuport.parity.limits import FEWEST_SAMPLES, Limits
+from npuport.parity.offsets import Variation
 
 SMALLEST_MASK = 1000
 """An integer output with fewer values than this is judged over all samples only."""
+FEWEST_QUIET_VALUES = 256
+"""A few small values are low scores, and no quiet signal."""
+QUIETEST = 0.01
+"""No sample is judged at a smaller scale than this share of all samples' RMS: 40 dB below it."""
+
+
+class _Sample(NamedTuple):
+    name: str
+    values: int
+    rms: float
+    peak: float
+    error: float
 
 
 class FloatTally:
@@ -20,7 +35,9 @@ class FloatTally:
         self._count = 0
         self._energy = self._actual_energy = self._error_energy = self._product = 0.0
         self._closeness = 0.0
-        self._worst_sample = (0.0, "")
+        self._by_sample: list[_Sample] = []
+        self._variation = Variation()
+        self._columns = WholeColumns()
         self._channels = Channels()
         self._classes = Classes(limits)
         self.peak = self._max_error = 0.0
@@ -29,23 +46,26 @@ class FloatTally:
         """Both arrays are finite, and have the same shape with at least one value."""
         reference, actual = (np.ascontiguousarray(values, np.float64) for values in (reference, actual))
         self._classes.add(reference, actual)
+        self._columns.add(reference, actual)
         self._count += reference.size
         self._actual_energy += _dot(actual, actual)
         self._product += _dot(reference, actual)
         error, size = actual - reference, np.abs(reference)
         np.abs(error, out=error)
-        self.peak = max(self.peak, float(size.max()))
-        self._max_error = max(self._max_error, float(error.max()))
+        peak, peak_error = float(size.max()), float(error.max())
+        self.peak, self._max_error = max(self.peak, peak), max(self._max_error, peak_error)
         if self._limits.allclose:
             rtol, atol = self._limits.allclose
             size *= rtol
             size += atol
             self._closeness = max(self._closeness, float(np.divide(error, size, out=size).max()))
         squares, error_squares = np.square(reference, out=size), np.square(error, out=error)
-        error_energy = float(error_squares.sum())
-        self._energy += float(squares.sum())
+        energy, error_energy = float(squares.sum()), float(error_squares.sum())
+        self._energy += energy
         self._error_energy += error_energy
-        self._worst_sample = max(self._worst_sample, (error_energy / reference.size, sample))
+        rms, error_rms = (math.sqrt(each / reference.size) for each in (energy, error_energy))
+        self._by_sample.append(_Sample(sample, reference.size, rms, peak, error_rms))
+        self._variation.add(reference, energy, error_energy, peak_error)
         self._channels.add(reference, squares, error_squares)
 
     def figures(self) -> dict[str, float]:
@@ -59,8 +79,7 @@ class FloatTally:
         if not math.isfinite(self._energy + self._actual_energy + self._error_energy):
             return [Finding(BROKEN, "its values are too large to compare in float64")]
         limits, cosine, nrmse = self._limits, self._cosine(), self._nrmse()
-        mean_square, sample = self._worst_sample
-        worst = ratio(math.sqrt(mean_square), math.sqrt(self._energy / self._count))
+        worst, sample = max((ratio(each.error, self._scale_of(each)), each.name) for each in self._by_sample)
         found = [
             # 1 - cosine grows with the square of the error. Its root ranks on the same scale as the other figures.
             Finding(
@@ -78,8 +97,19 @@ class FloatTally:
         if not self._energy:
             found = [Finding(found[1].severity, f"the reference is all zeros, and this reaches {self._max_error:.3g}")]
         if limits.allclose:
-            return [Finding(min(finding.severity, self._closeness), finding.sentence) for finding in found]
-        return found
+            found = [Finding(min(finding.severity, self._closeness), finding.sentence) for finding in found]
+        if len(self._by_sample) < FEWEST_SAMPLES:
+            return found
+        # A relative tolerance is what hides these, so allclose does not excuse them.
+        hidden = self._variation.findings(limits, self.peak) + self._channels.offset_findings(limits, self.peak)
+        return found + hidden + self._columns.findings(limits)
+
+    def _scale_of(self, sample: _Sample) -> float:
+        """A quiet sample is judged at its own scale. A sparse one has a low RMS too, so its peak must agree."""
+        pooled = math.sqrt(self._energy / self._count)
+        if sample.values < FEWEST_QUIET_VALUES or len(self._by_sample) < FEWEST_SAMPLES or not pooled:
+            return pooled
+        return min(max(sample.rms, pooled * sample.peak / self.peak, pooled * QUIETEST), pooled)
 
     def _cosine(self) -> float:
         if not self._error_energy:
