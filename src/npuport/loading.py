@@ -30,15 +30,17 @@ def load(
     light_mode: bool = True,
     vulkan: bool = False,
     trust_code: bool = False,
+    strict: bool = False,
 ) -> Model:
     """Open a bundle, to be run with the original model's names, shapes, layouts and types.
 
     `core_mask` names the NPU cores as bits; with 0 the driver chooses, and `map` uses them all. `threads` is for ncnn
     and for stages on the CPU; with 0 each engine chooses. ncnn frees each tensor after its last use in `light_mode`,
     and runs on a GPU with `vulkan`. A bundle with custom operators holds native code. It needs `trust_code`, unless
-    this user has converted it or has run `npuport op trust` on it.
+    this user has converted it or has run `npuport op trust` on it. An input outside the range that the gate has
+    checked gets one warning; with `strict` it is an error.
     """
-    return open_bundle(read_bundle(bundle), core_mask, threads, light_mode, vulkan, trust_code)
+    return open_bundle(read_bundle(bundle), core_mask, threads, light_mode, vulkan, trust_code, strict=strict)
 
 
 def open_bundle(
@@ -49,6 +51,7 @@ def open_bundle(
     vulkan: bool = False,
     trust_code: bool = False,
     ncnn_engine: OpenNcnn = NcnnEngine,
+    strict: bool = False,
 ) -> Model:
     bundle, manifest = opened.folder, opened.manifest
     check_options(bundle, manifest.target, core_mask, threads, vulkan)
@@ -66,7 +69,7 @@ def open_bundle(
     cores = CHIPS[manifest.target].cores if chip else 1
     spread = core_mask == 0 and cores > 1
     per_core = [partial(opener, 1 << core) for core in range(cores)] if spread else []
-    model = Model(manifest, partial(opener, core_mask), per_core, file=opened.file)
+    model = Model(manifest, partial(opener, core_mask), per_core, file=opened.file, strict=strict)
     try:
         trial.decide(model)
     except BaseException:

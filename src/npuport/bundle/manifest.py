@@ -172,6 +172,21 @@ class Padding(Record):
     trims: tuple[Trim, ...]
 
 
+class InputRange(Record):
+    low: float
+    high: float
+    least_peak: float = 0
+    """An input whose largest magnitude is below this is too quiet."""
+
+
+class Envelope(Record):
+    """The inputs for which the verdict was shown to hold."""
+
+    inputs: dict[str, InputRange] = {}
+    finite_outputs: tuple[str, ...] = ()
+    """The outputs in which the original never gave NaN or infinity."""
+
+
 class Graph(Figures):
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -181,6 +196,7 @@ class Graph(Figures):
     """For each input that is carried from step to step, the output that feeds it."""
     buckets: tuple[Bucket, ...]
     padding: Padding | None = None
+    envelope: Envelope | None = None
     reference: BundlePath | None = None
     """The original as ONNX, against which `verify` compares."""
 

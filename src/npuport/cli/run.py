@@ -20,6 +20,7 @@ def command(
     threads: Annotated[int, typer.Option(help="For ncnn and CPU stages. With 0 each engine chooses.")] = 0,
     light_mode: Annotated[bool, typer.Option(help="ncnn frees each tensor after its last use.")] = True,
     vulkan: Annotated[bool, typer.Option("--vulkan", help="Run ncnn on a GPU, if there is one.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Refuse an input outside the checked range.")] = False,
     graph: Annotated[str | None, typer.Option(help="Which graph to run, where the bundle has several.")] = None,
 ) -> None:
     """Run a bundle on files: in ncnn, on the NPU of a board, or on the simulator."""
@@ -44,7 +45,9 @@ def command(
                 continue
             # Loaded only for a readable file: the simulator takes seconds to start.
             model = model or stack.enter_context(
-                npuport.load(bundle, core_mask=core_mask, threads=threads, light_mode=light_mode, vulkan=vulkan)
+                npuport.load(
+                    bundle, core_mask=core_mask, threads=threads, light_mode=light_mode, vulkan=vulkan, strict=strict
+                )
             )
             try:
                 write_result(result, model.run(feed, graph=graph))

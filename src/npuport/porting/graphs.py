@@ -23,6 +23,7 @@ from npuport.porting.cases import Case
 from npuport.porting.choices import Follower
 from npuport.porting.coverage import checked_sizes, fixed_cases, open_cases
 from npuport.porting.deployment import Workshop
+from npuport.porting.envelope import find_envelope
 from npuport.porting.figures import figures
 from npuport.porting.fitting import warn_of_cpu_work
 from npuport.porting.fp16.candidates import without_fp16_arithmetic
@@ -59,6 +60,8 @@ class GraphRequest:
     follower: Follower | None = None
     pads: bool = True
     operators: Sequence[Operator] = ()
+    takes_user_inputs: bool = False
+    """Only such a graph gets an envelope. The tensors between a recipe's graphs mean nothing to the user."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,10 @@ def _port_buckets(
         buckets=tuple(buckets),
         **buckets[-1].model_dump(exclude={"shapes", "stages"}),
     )
+    if request.takes_user_inputs:
+        every = [case for own in cases for case in own]
+        envelope = find_envelope(job, proof.deployment, proof.limits or limits, every, constants)
+        graph = graph.model_copy(update={"envelope": envelope})
     warnings = [
         f'"{name}" steers the model and is the same in all samples, so it is built in as {value}.'
         for name, value in plan.constants.items()

@@ -238,6 +238,7 @@ class _Attempt:
             follower,
             graph.pads,
             order.request.operators,
+            takes_user_inputs=graph.keep_original,
         )
 
 

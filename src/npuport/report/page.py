@@ -55,6 +55,7 @@ def render(report: Report) -> str:
         count=_count,
         error=terminal.error_text,
         operators=terminal.operators_text,
+        range=terminal.range_text,
         shape=terminal.shape_text,
         share="{:.1%}".format,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from npuport.bundle.manifest import Manifest, OpenShape, Port, Stage
+from npuport.bundle.manifest import InputRange, Manifest, OpenShape, Port, Stage
 from npuport.parity.gate import Comparison
 from npuport.parity.layers import LayerError, LayerErrors
 from npuport.parity.record import Metric, Parity
@@ -27,6 +27,11 @@ def show(lines: Iterable[str]) -> None:
 
 def shape_text(shape: OpenShape | None) -> str:
     return "any shape" if shape is None else "×".join("?" if size is None else str(size) for size in shape) or "scalar"
+
+
+def range_text(shown: InputRange) -> str:
+    quiet = f", with a peak of at least {shown.least_peak:.4g}" if shown.least_peak else ""
+    return f"from {shown.low:.6g} to {shown.high:.6g}{quiet}"
 
 
 def port_lines(title: str, ports: Sequence[Port], most: int | None = None) -> Iterator[str]:
@@ -110,6 +115,8 @@ def bundle_lines(manifest: Manifest, parity: Parity, plan: PlanFile) -> Iterator
             yield f"Stages{f' for {shapes}' if len(graph.buckets) > 1 else ''}: {stages}"
             if stages := " -> ".join(f"{stage.file} ({stage.device})" for stage in bucket.plugin_stages):
                 yield f"  In C++, with plugins: {stages}"
+        ranges = graph.envelope.inputs if graph.envelope else {}
+        yield from (f"Checked for {key} {range_text(shown)}" for key, shown in list(ranges.items())[:MOST_PORTS])
         if graph.padding:
             yield f"Lengths from {graph.padding.shortest} are padded up to the next bucket; the gate has passed on that"
     for name, files in manifest.operators.items():

@@ -8,13 +8,16 @@ import numpy as np
 from npuport.arrays import Array, Runner, Tensors
 from npuport.bundle.manifest import Bucket, Graph, OpenShape, Padding, Port
 from npuport.errors import InputError
+from npuport.runtime.envelope import EnvelopeWatch
 
 
 class GraphRunner:
     """Takes and returns the original model's names, shapes and types. Buckets are opened when first needed."""
 
-    def __init__(self, graph: Graph, open_bucket: Callable[[Bucket], Runner]) -> None:
-        self._graph = graph
+    def __init__(
+        self, graph: Graph, open_bucket: Callable[[Bucket], Runner], watch: EnvelopeWatch | None = None
+    ) -> None:
+        self._graph, self._watch = graph, watch or EnvelopeWatch(None)
         self._open_bucket = open_bucket
         self._open: dict[int, Runner] = {}
         self._ports = {port.name: port for port in graph.inputs}
@@ -22,6 +25,12 @@ class GraphRunner:
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
         feed = self._checked(inputs)
+        self._watch.check_inputs(feed)
+        outputs = self._run_fitting_bucket(feed)
+        self._watch.check_outputs(outputs)
+        return outputs
+
+    def _run_fitting_bucket(self, feed: Tensors) -> Tensors:
         for index, bucket in enumerate(self._graph.buckets):
             # Only ONNX Runtime takes an empty array, which a cache is at first.
             least = int(any(stage.device != "cpu" for stage in bucket.stages))

@@ -15,6 +15,7 @@ import numpy as np
 from npuport.arrays import Array, Runner, Tensors
 from npuport.bundle.manifest import Bucket, Graph, Manifest, Port, Stage
 from npuport.errors import InputError
+from npuport.runtime.envelope import EnvelopeWatch
 from npuport.runtime.graph import GraphRunner
 from npuport.runtime.pipeline import Pipeline
 from npuport.runtime.stream import Stream
@@ -27,11 +28,13 @@ _CLOSED = "This model has been closed. Load the bundle again."
 class _Lane:
     """One instance of every engine. A graph serves one thread at a time, beside the other graphs."""
 
-    def __init__(self, manifest: Manifest, open_stage: OpenStage) -> None:
+    def __init__(self, manifest: Manifest, open_stage: OpenStage, watches: Mapping[str, EnvelopeWatch]) -> None:
         self._open_stage = open_stage
         self._closed = False
         self._locks = {name: threading.Lock() for name in manifest.graphs}
-        self.graphs = {name: GraphRunner(graph, self._open_bucket) for name, graph in manifest.graphs.items()}
+        self.graphs = {
+            name: GraphRunner(graph, self._open_bucket, watches[name]) for name, graph in manifest.graphs.items()
+        }
 
     def _open_bucket(self, bucket: Bucket) -> Runner:
         with contextlib.ExitStack() as opened:
@@ -67,12 +70,14 @@ class Model:
         per_core: Sequence[OpenStage] = (),
         *,
         file: Callable[[str], Path] = Path,
+        strict: bool = False,
     ) -> None:
         self.manifest = manifest
         self.file = file
         """The checked path of one of the bundle's files, for a task."""
-        self._lane = _Lane(manifest, open_stage)
-        self._core_lanes = [_Lane(manifest, opener) for opener in per_core]
+        watches = {name: EnvelopeWatch(graph.envelope, strict) for name, graph in manifest.graphs.items()}
+        self._lane = _Lane(manifest, open_stage, watches)
+        self._core_lanes = [_Lane(manifest, opener, watches) for opener in per_core]
         self._closed = False
         # A model that is dropped is closed in a thread, because the collector may interrupt code that holds a lock.
         closer = threading.Thread(target=_close, args=([self._lane, *self._core_lanes],), daemon=False)
