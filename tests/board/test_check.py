@@ -172,7 +172,8 @@ def test_the_agent_allows_fp16_arithmetic_only_where_the_stage_says_so(monkeypat
     files = {"file": str(STORED / "main.0.param"), "weights": str(STORED / "main.0.bin")}
     stage = {**files, "options": options, "outputs": [], "threads": 0, "operators": [], "libraries": {}}
     engine = runpy.run_path(str(DEVICE_FILES / "engines.py"))["Ncnn"](stage, False)
-    assert engine._net.opt.use_fp16_arithmetic == options.get("fp16_arithmetic", False)
+    chosen = engine._net.opt
+    assert chosen.use_fp16_arithmetic == chosen.use_fp16_storage == options.get("fp16_arithmetic", False)
 
 
 def test_bench_tries_each_core_mask_and_reads_the_layers_times(cli, over, device, bundle):

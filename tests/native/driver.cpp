@@ -63,7 +63,18 @@ int main(int count, char** words) try {
     options.prepare_ncnn = [](ncnn::Net& net) { net.register_custom_layer("Negate", create_negate); };
   }
   if (mode == "arithmetic") {
-    options.prepare_ncnn = [](ncnn::Net& net) { std::cout << (net.opt.use_fp16_arithmetic ? "fp16\n" : "fp32\n"); };
+    options.prepare_ncnn = [](ncnn::Net& net) {
+      std::cout << (net.opt.use_fp16_arithmetic || net.opt.use_fp16_storage ? "fp16\n" : "fp32\n");
+    };
+  }
+  ncnn::Net* last_net = nullptr;
+  if (mode == "vulkan") {
+    options.prepare_ncnn = [&](ncnn::Net& net) { (last_net = &net)->opt.use_vulkan_compute = true; };
+    const Model model(folder, options);
+    for (const ncnn::Layer* layer : last_net->layers()) {
+      std::cout << layer->featmask << ":" << layer->top_shapes[0].dims << " ";
+    }
+    return std::cout << last_net->opt.use_fp16_storage, 0;
   }
 #endif
   if (mode == "threads") return in_threads(Model(folder), feeds), 0;

@@ -98,6 +98,18 @@ def test_fp16_arithmetic_is_on_only_where_the_stage_says_so(sanitized, tmp_path,
     assert sanitized.start("driver", bundle, "arithmetic") == (0, f"{arithmetic}\n")
 
 
+def test_vulkan_gets_float32_layers_without_shape_hints(sanitized, write_model, make_samples, tmp_path):
+    """This ncnn has no Vulkan, so only what it has loaded can be seen: each layer's mask and hinted rank."""
+    text = "(float[1,3,9,7] x) => (float[1,8,7,5] y) { c = Conv(x, w) y = Mul(c, c)  }"
+    model, bundle = write_model(text, w=(8, 3, 3, 3)), tmp_path / "bundle"
+    npuport.convert(model, target="ncnn", output=bundle, samples=make_samples(x=(1, 3, 9, 7)))
+    param = (bundle / "main.0.param").read_text()
+    (bundle / "main.0.param").write_text(param.removesuffix("31=27\n") + "31=19\n")
+    edit_manifest(rehash(bundle), lambda m: _stage(m)["options"].update(fp16_arithmetic=True))
+    assert " -23330=4,3,5,7,8 31=27\n" in param
+    assert sanitized.start("driver", bundle, "vulkan") == (0, "0:0 0:0 0:0 19:0 0")
+
+
 def test_the_starter_program_runs_a_bundle_with_dynamic_axes(sanitized, write_model, make_samples, tmp_path):
     model = write_model("(float[1,3,H,W] x) => (float[1,4,h,w] y) { y = Conv(x, k) }", k=(4, 3, 3, 3))
     feeds = [feed for size in (9, 12, 16) for feed in make_samples(2, size, x=(1, 3, size, size + 1))]

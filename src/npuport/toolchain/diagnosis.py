@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from npuport.cache import cache_folder
 from npuport.errors import NpuportError
 from npuport.runtime.ncnn import has_fp16_arithmetic
+from npuport.runtime.versions import RUNTIME_SOURCE
 from npuport.toolchain import arm, interpreters, store
 from npuport.toolchain.releases import DEFAULT_VERSION, PACKAGE, VERSIONS, board_runtime
 from npuport.toolchain.selection import PYTHON_VARIABLE, check_platform, users_toolchain
@@ -153,5 +154,5 @@ def _board(chip: str) -> Iterator[Check]:
     if _BOARD_LIBRARY.exists():
         yield Check("RKNN runtime", True, str(_BOARD_LIBRARY))
     else:
-        fix = f"sudo cp {_BOARD_LIBRARY.name} {_BOARD_LIBRARY.parent}/  # from Rockchip's SDK, at the toolkit's version"
+        fix = f"sudo cp {_BOARD_LIBRARY.name} {_BOARD_LIBRARY.parent}/  # from {RUNTIME_SOURCE}"
         yield Check("RKNN runtime", False, f"{_BOARD_LIBRARY} is absent", fix)

@@ -38,8 +38,10 @@ class Ncnn:
 
         self._mat, self._net, self._outputs, self.version = ncnn.Mat, ncnn.Net(), stage["outputs"], ncnn.__version__
         self._net.opt.use_vulkan_compute = False
-        # On ARMv8.2 ncnn would sum in fp16, which only a stage that has passed the gate that way may do.
-        self._net.opt.use_fp16_arithmetic = stage["options"].get("fp16_arithmetic") is True
+        # On ARMv8.2 ncnn would store and sum in fp16, which only a stage that has passed the gate that way may do.
+        if stage["options"].get("fp16_arithmetic") is not True:
+            options = self._net.opt
+            options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = False
         if stage["threads"]:
             self._net.opt.num_threads = stage["threads"]
         npuport_kernel.register_layers(ncnn, self._net, stage["operators"], stage["libraries"])

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <sstream>
 
 #include "engine.h"
 #include "message.h"
@@ -18,6 +19,27 @@ std::unique_ptr<FILE, int (*)(FILE*)> as_stream(std::string_view bytes) {
   FILE* stream = fmemopen(const_cast<char*>(bytes.data()), bytes.size(), "r");
   if (!stream) throw std::bad_alloc();
   return {stream, std::fclose};
+}
+
+void turn_off_fp16(ncnn::Option& option) {
+  option.use_fp16_packed = option.use_fp16_storage = option.use_fp16_arithmetic = false;
+}
+
+// Without the masks that keep layers off the GPU only because of fp16, and the shape hints, which crash ncnn 20261020
+// there. They are a line's last two parameters. npuport/runtime/ncnn.py does the same.
+std::string adapt_for_gpu(const std::string& param) {
+  std::istringstream lines(param);
+  std::string result;
+  for (std::string line; std::getline(lines, line); result += line + "\n") {
+    std::string mask;
+    if (const size_t last = line.rfind(' '); last != line.npos && !line.compare(last, 4, " 31=")) {
+      mask = line.substr(last);
+      line.erase(last);
+    }
+    if (const size_t last = line.rfind(' '); last != line.npos && !line.compare(last, 8, " -23330=")) line.erase(last);
+    if (mask != " 31=24" && mask != " 31=27") line += mask;
+  }
+  return result;
 }
 
 // The copy has ncnn's alignment, and is ncnn's to overwrite.
@@ -59,10 +81,15 @@ class NcnnEngine : public Engine {
       : stage_(stage), layers_(bundle, stage) {
     layers_.register_with(net_);
     if (options.threads) net_.opt.num_threads = options.threads;
-    // On ARMv8.2 ncnn would sum in fp16, which only a stage that has passed the gate that way may do.
-    net_.opt.use_fp16_arithmetic = stage.options["fp16_arithmetic"].boolean();
+    // On ARMv8.2 ncnn would store and sum in fp16, which only a stage that has passed the gate that way may do.
+    if (!stage.options["fp16_arithmetic"].boolean()) turn_off_fp16(net_.opt);
     if (options.prepare_ncnn) options.prepare_ncnn(net_);
-    if (net_.load_param(as_stream(bundle.file(stage.file)).get()) ||
+    std::string param(bundle.file(stage.file));
+    if (net_.opt.use_vulkan_compute) {
+      turn_off_fp16(net_.opt);
+      param = adapt_for_gpu(param);
+    }
+    if (net_.load_param(as_stream(param).get()) ||
         net_.load_model(as_stream(bundle.file(stage.weights)).get())) {
       fail(Error::failed, "ncnn " NCNN_VERSION_STRING " cannot load ", stage.file,
            ". Its own message is in the log. If "
