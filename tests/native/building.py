@@ -74,9 +74,9 @@ class Programs:
         done = self._execute(name, *arguments, **options)
         return done.returncode, done.stdout.decode()
 
-    def load(self, bundle, mode="run", **environment):
-        """The warnings that loading gives."""
-        return self._execute("driver", bundle, mode, **environment).stderr.decode().splitlines()
+    def load(self, bundle, mode="run", *files, **environment):
+        """The warnings that loading gives, and running these files."""
+        return self._execute("driver", bundle, mode, *files, **environment).stderr.decode().splitlines()
 
     def _execute(self, name, *arguments, stdin=b"", **environment):
         command = [*self.launcher, self.folder / name, *map(str, arguments)]

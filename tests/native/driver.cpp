@@ -58,6 +58,7 @@ int main(int count, char** words) try {
   Options options;
   options.zero_copy = mode != "copying";
   options.plugins = mode != "apart";
+  options.strict = mode == "strict";
 #ifdef WITH_NCNN
   if (mode == "negate") {
     options.prepare_ncnn = [](ncnn::Net& net) { net.register_custom_layer("Negate", create_negate); };

@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "envelope.h"
 #include "graph.h"
 #include "load_check.h"
 #include "npu_version.h"
@@ -69,6 +70,7 @@ class Weights {
     if (!options_.warn) options_.warn = print_warning;
     // Check every bucket now, so that a damaged one does not wait for the first input of its shape.
     for (const auto& [name, graph] : graphs) {
+      watches.try_emplace(&graph, bundle.manifest()["graphs"][name]["envelope"], options_);
       for (const Bucket& bucket : graph.buckets) {
         for (const Stage& stage : bucket.stages) {
           opener_of(stage);
@@ -122,6 +124,7 @@ class Weights {
 
   const Bundle bundle;
   const std::map<std::string, Graph> graphs;
+  std::map<const Graph*, EnvelopeWatch> watches;
 
  private:
   // Where no golden samples decide, an older runtime is refused, and any other difference gets a warning.
@@ -191,7 +194,14 @@ const std::vector<Port>& Model::inputs(const std::string& graph) const { return 
 
 const std::vector<Port>& Model::outputs(const std::string& graph) const { return state_->runner(graph).graph.outputs; }
 
-Tensors Model::run(const Tensors& inputs, const std::string& graph) const { return state_->runner(graph).run(inputs); }
+Tensors Model::run(const Tensors& inputs, const std::string& graph) const {
+  GraphRunner& runner = state_->runner(graph);
+  EnvelopeWatch& watch = state_->weights->watches.at(&runner.graph);
+  watch.check_inputs(inputs);
+  Tensors outputs = runner.run(inputs);
+  watch.check_outputs(outputs);
+  return outputs;
+}
 
 Model Model::clone(int core_mask) const { return Model(std::make_shared<State>(state_->weights, core_mask)); }
 

@@ -30,6 +30,8 @@ struct Options {
   bool check_at_load = true;
   // Takes each warning. By default it goes to standard error, and on Android to the system's log too.
   std::function<void(const std::string&)> warn;
+  // An input outside the range that the gate has checked is an error, and not one warning. So is an unexpected NaN.
+  bool strict = false;
 };
 
 // The size of an axis that varies.

@@ -1,0 +1,44 @@
+"""The C++ runtime notices the inputs that the Python one does."""
+
+import numpy as np
+import pytest
+
+from npuport.bundle.manifest import Envelope, InputRange
+from npuport.tasks.tensors import write_npz
+from tests.doubles.bundles import Draft, graph
+from tests.doubles.rknn_files import Form, model_file
+from tests.native.building import Refusal
+
+SIZE = 70
+
+
+def signal(value, place=SIZE - 1):
+    return np.where(np.arange(SIZE) == place, np.float32(value), np.float32(0.01))
+
+
+INPUTS = {
+    "usual": (signal(2), None),
+    "loud": (signal(9, 40), 'Input "x" holds 9, and the bundle was checked from -4 to 8'),
+    "negative": (signal(-5), 'Input "x" holds -5'),
+    "quiet": (signal(0.25), 'Input "x" has a peak of 0.25, and the bundle was checked down to a peak of 0.5'),
+    "infinite": (signal(np.inf, 3), 'Input "x" holds NaN or infinity'),
+    "overflowing": (signal(7), 'Output "y" holds NaN or infinity'),
+}
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_one_warning_or_with_strict_an_error(plain, tmp_path, name):
+    x, message = INPUTS[name]
+    draft, y = Draft(tmp_path / "bundle"), signal(np.nan if name == "overflowing" else 1, 33)
+    stage = draft.stage(f"g (float[{SIZE}] x) => (float[{SIZE}] y) {{ y = Neg(x) }}", "npu")
+    draft.files[stage.file] = model_file([Form((SIZE,), "float32")], [Form((SIZE,), "float32")], [[x, y]])
+    envelope = Envelope(inputs={"x": InputRange(low=-4, high=8, least_peak=0.5)}, finite_outputs=["y"])
+    bundle = draft.publish(main=graph([stage], envelope=envelope))
+    write_npz(feed := tmp_path / "x.npz", {"x": x})
+    warnings = plain.load(bundle, "run", feed, feed)
+    if message is None:
+        assert warnings == plain.load(bundle, "strict", feed) == []
+        return
+    assert len(warnings) == 1 and warnings[0].startswith(f"warning: {message}")
+    with pytest.raises(Refusal, match=f"{1 if name == 'overflowing' else 2}: {message}"):
+        plain.load(bundle, "strict", feed)
