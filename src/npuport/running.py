@@ -13,6 +13,7 @@ from npuport.bundle.folder import Bundle
 from npuport.bundle.manifest import Graph, OpenShape, Port
 from npuport.bundle.task import TaskSpec
 from npuport.errors import InputError
+from npuport.files import write_atomically
 from npuport.tasks import pictures, sound
 from npuport.tasks.tensors import read_npz, write_npz
 
@@ -67,12 +68,8 @@ def read_inputs(file: Path, graph: Graph, task: TaskSpec | None) -> Tensors:
 
 def write_result(path: Path, outputs: Tensors) -> None:
     """Write the file whole or not at all."""
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".npuport-") as scratch:
-            write_npz(Path(scratch, path.name), outputs)
-            Path(scratch, path.name).replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    with write_atomically(path) as draft:
+        write_npz(draft, outputs)
 
 
 def _files(path: Path, task: TaskSpec | None) -> list[Path]:

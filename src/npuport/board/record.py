@@ -1,16 +1,14 @@
 """The schema of board.json, which lies in a bundle outside its hashes."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from pathlib import Path
 
 from pydantic import ValidationError
 
 from npuport.bundle.folder import MANIFEST, Bundle, digest
 from npuport.bundle.manifest import Device, Record
-from npuport.errors import InputError
+from npuport.files import write_text
 from npuport.parity.gate import Comparison, Verdict
 from npuport.parity.record import Parity
 
@@ -67,15 +65,7 @@ def add_check(bundle: Bundle, check: BoardCheck) -> None:
     """It replaces only the earlier check of its kind, so that a pass on one device hides no failure on another."""
     kind = check.device, check.core_mask, check.golden
     others = [each for each in read_checks(bundle) if (each.device, each.core_mask, each.golden) != kind]
-    fresh = Path(bundle.folder, f".{BOARD}.{os.getpid()}")
-    try:
-        fresh.write_text(_BoardFile(checks=(*others, check)).model_dump_json(indent=1), encoding="utf-8")
-        fresh.replace(bundle.folder / BOARD)
-    except OSError as error:
-        raise InputError(f"Cannot write the verdict to {bundle.folder / BOARD}: {error.strerror}.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            fresh.unlink()
+    write_text(bundle.folder / BOARD, _BoardFile(checks=(*others, check)).model_dump_json(indent=1))
 
 
 def check_lines(checks: Iterable[BoardCheck]) -> Iterator[str]:
