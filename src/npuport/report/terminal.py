@@ -8,6 +8,7 @@ from npuport.parity.gate import Comparison
 from npuport.parity.layers import LayerError, LayerErrors
 from npuport.parity.record import Metric, Parity
 from npuport.porting.plan import PlanFile, Repair
+from npuport.runtime.chips import CHIPS
 from npuport.runtime.ncnn import FP16_ARITHMETIC
 from npuport.text import printable
 from npuport.toolchain.releases import PACKAGE, board_runtime
@@ -134,7 +135,8 @@ def bundle_lines(manifest: Manifest, parity: Parity, plan: PlanFile) -> Iterator
         yield f"Compiler's estimate: {cycles}, {estimate.round_trips} round trips to the CPU"
     yield from parity_lines(parity)
     if version := manifest.tools.get(PACKAGE):
-        yield f"A board needs {board_runtime(version)}"
+        mini = manifest.target in CHIPS and CHIPS[manifest.target].mini_runtime
+        yield f"A board needs {board_runtime(version, mini)}"
 
 
 def bundle_fields(manifest: Manifest, parity: Parity, plan: PlanFile) -> dict[str, object]:

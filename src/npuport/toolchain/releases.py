@@ -28,6 +28,6 @@ VERSIONS = tuple(REQUIREMENTS)
 DEFAULT_VERSION = "2.5.0"
 
 
-def board_runtime(version: str) -> str:
+def board_runtime(version: str, mini: bool = False) -> str:
     """What a board needs to run the bundles that this release compiles."""
-    return f"RKNN runtime (librknnrt.so) {version} and NPU driver 0.9.2 or newer"
+    return f"RKNN runtime ({'librknnmrt' if mini else 'librknnrt'}.so) {version} and NPU driver 0.9.2 or newer"

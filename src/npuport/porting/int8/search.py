@@ -94,7 +94,7 @@ class _Search:
 
     def _check_gain(self, deployment: Deployment) -> None:
         if figures(deployment, self._job.macs).int8_share < LEAST_INT8_SHARE:
-            message = f"Less than {LEAST_INT8_SHARE:.0%} of the work can run in 8 bits within the gate's error."
+            message = f"Less than {LEAST_INT8_SHARE:.0%} of the work can run in 8 bits and pass the gate."
             raise NoMix(message, deployment.plan)
         # The table is too rough for a small difference to count.
         if cost(deployment) > 1.1 * self._float_cost + TRIP_CYCLES / 2 and not self._job.wishes.int8:
