@@ -110,7 +110,7 @@ def test_a_model_that_is_never_closed_lets_python_exit():
     code = """
 import types
 from npuport.runtime.model import Model
-graph = types.SimpleNamespace(inputs=(), constants={}, buckets=[types.SimpleNamespace(stages=[None])])
+graph = types.SimpleNamespace(inputs=(), constants={}, envelope=None, buckets=[types.SimpleNamespace(stages=[None])])
 model = Model(types.SimpleNamespace(graphs={"main": graph}), lambda stage: child)
 print(*child.call("echo", timeout=30)[0]["pids"])
 """

@@ -30,7 +30,7 @@ class Limits(Record):
     @property
     def variation_error(self) -> float:
         """The most that the RMS error may be, as a share of the output's variation over the samples."""
-        return min(10 * self.nrmse, 1)
+        return min(10 * self.nrmse, max(self.nrmse / _INT8.nrmse, 1))
 
     def variation_floor(self, peak: float) -> float:
         """No error up to this counts against the variation. It excuses probabilities that are all but certain."""

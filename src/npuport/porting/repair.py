@@ -40,9 +40,10 @@ def repair(job: Job, plan: Plan, fault: Fault, culprit: Culprit, test: Test, ban
     known = set(names(job.lowering.graph(plan).graph))
     reason = f"at {describe(culprit.nodes)}, {culprit.outcome.problem}"
     offered = itertools.chain(
-        _rewrites(job, plan, culprit, reason, banned),
+        _rewrites(job, plan, culprit, reason, banned, last_resort=False),
         _disabled_rules(plan, culprit, reason),
         _barriers(plan, culprit.nodes, reason),
+        _rewrites(job, plan, culprit, reason, banned, last_resort=True),
         _single_nodes(plan, culprit.nodes, reason),
     )
     candidates = (each for each in offered if each.plan.repairs[-1].action not in banned)
@@ -90,13 +91,15 @@ def _without_each_rule(plan: Plan, rules: Sequence[str], reason: str, nodes: Seq
         yield plan.adding(repair, disabled_rules=[rule])
 
 
-def _rewrites(job: Job, plan: Plan, culprit: Culprit, reason: str, banned: Collection[str]) -> Iterator[Candidate]:
+def _rewrites(
+    job: Job, plan: Plan, culprit: Culprit, reason: str, banned: Collection[str], *, last_resort: bool
+) -> Iterator[Candidate]:
     by_name = {str(node.name): node for node in job.lowering.graph(plan).graph}
     # A rule is anchored at the last node of its pattern, which the fault may not need.
     near = {*culprit.nodes, *(reader for node in culprit.nodes for reader in node.successors())}
     kinds = {node.op_type for node in near}
     for name, rule in RULES.items():
-        if name in banned or kinds.isdisjoint(rule.op_types):
+        if name in banned or rule.last_resort != last_resort or kinds.isdisjoint(rule.op_types):
             continue
         matches = job.lowering.matches(plan, name)
         # A rule that is applied to its own result would never end.

@@ -39,4 +39,11 @@ def _rewrite(b: Builder, node: ir.Node) -> ir.Value:
 
 
 _OPERATORS = ("Add", "Div", "Mul", "Sub")
-RULE = Rule("affine_as_conv", "scaled and shifted channels with a depthwise convolution", _OPERATORS, _check, _rewrite)
+RULE = Rule(
+    "affine_as_conv",
+    "scaled and shifted channels with a depthwise convolution",
+    _OPERATORS,
+    _check,
+    _rewrite,
+    last_resort=True,
+)

@@ -26,4 +26,6 @@ def _rewrite(b: Builder, node: ir.Node) -> ir.Value:
     return b.op("Conv", x, weights, group=fixed(x)[1], **window)
 
 
-RULE = Rule("average_as_conv", "averaged with a depthwise convolution", ("AveragePool",), _check, _rewrite)
+RULE = Rule(
+    "average_as_conv", "averaged with a depthwise convolution", ("AveragePool",), _check, _rewrite, last_resort=True
+)

@@ -22,3 +22,5 @@ class Rule:
     op_types: Collection[str]
     check: Callable[[ir.Node], str | None]
     rewrite: Callable[[Builder, ir.Node], ir.Value | Sequence[ir.Value]]
+    last_resort: bool = False
+    """The result is slow on an NPU that takes the node as it is, so other repairs are tried first."""
