@@ -109,8 +109,10 @@ def test_the_end_of_the_parent_ends_everything(tmp_path, number):
 def test_a_model_that_is_never_closed_lets_python_exit():
     code = """
 import types
+from npuport.bundle.manifest import Bucket, Graph, Stage
 from npuport.runtime.model import Model
-graph = types.SimpleNamespace(inputs=(), constants={}, envelope=None, buckets=[types.SimpleNamespace(stages=[None])])
+stage = Stage(name="stage", device="cpu", file="stage.onnx", inputs=(), outputs=())
+graph = Graph(inputs=(), outputs=(), buckets=[Bucket(shapes={}, stages=[stage])])
 model = Model(types.SimpleNamespace(graphs={"main": graph}), lambda stage: child)
 print(*child.call("echo", timeout=30)[0]["pids"])
 """
