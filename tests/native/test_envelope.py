@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from npuport.bundle.manifest import Envelope, InputRange
+from npuport.bundle.manifest import Envelope, InputRange, SizeRange
 from npuport.tasks.tensors import write_npz
 from tests.doubles.bundles import Draft, graph
 from tests.doubles.rknn_files import Form, model_file
@@ -42,3 +42,17 @@ def test_one_warning_or_with_strict_an_error(plain, tmp_path, name):
     assert len(warnings) == 1 and warnings[0].startswith(f"warning: {message}")
     with pytest.raises(Refusal, match=f"{1 if name == 'overflowing' else 2}: {message}"):
         plain.load(bundle, "strict", feed)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "text"), [(SIZE, SIZE, None), (2, None, None), (1, 69, "from 1 to 69"), (71, None, "from 71 up")]
+)
+def test_a_size_at_which_the_models_code_takes_another_path(plain, tmp_path, low, high, text):
+    draft, x = Draft(tmp_path / "bundle"), signal(1)
+    stage = draft.stage(f"g (float[{SIZE}] x) => (float[{SIZE}] y) {{ y = Neg(x) }}", "npu")
+    draft.files[stage.file] = model_file([Form((SIZE,), "float32")], [Form((SIZE,), "float32")], [[x, -x]])
+    envelope = Envelope(sizes=[SizeRange(input="x", axis=0, low=low, high=high)])
+    bundle = draft.publish(main=graph([stage], envelope=envelope))
+    write_npz(feed := tmp_path / "x.npz", {"x": x})
+    message = f'warning: Axis 0 of input "x" has size 70, and the bundle follows the model\'s code for sizes {text}.'
+    assert [line[: len(message)] for line in plain.load(bundle, "run", feed, feed)] == [message] * bool(text)

@@ -179,12 +179,26 @@ class InputRange(Record):
     """An input whose largest magnitude is below this is too quiet."""
 
 
+class SizeRange(Record):
+    """The sizes of one axis at which the export follows the PyTorch model's code."""
+
+    input: str
+    axis: int
+    low: int = 1
+    high: int | None = None
+
+    @property
+    def text(self) -> str:
+        return f"from {self.low} to {self.high}" if self.high else f"from {self.low} up"
+
+
 class Envelope(Record):
     """The inputs for which the verdict was shown to hold."""
 
     inputs: dict[str, InputRange] = {}
     finite_outputs: tuple[str, ...] = ()
     """The outputs in which the original never gave NaN or infinity."""
+    sizes: tuple[SizeRange, ...] = ()
 
 
 class Graph(Figures):

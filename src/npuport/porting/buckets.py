@@ -10,11 +10,11 @@ from npuport.arrays import Shape, Tensors
 from npuport.bundle.manifest import OpenShape
 from npuport.errors import InputError
 from npuport.sources.ports import Port, Shapes, sizes_of
+from npuport.sources.size_guards import Axis
 
 MAX_BUCKETS = 16
 
 InputShapes = dict[str, Shape]
-Axis = tuple[str, int]
 
 
 def choose_buckets(

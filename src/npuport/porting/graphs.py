@@ -8,8 +8,8 @@ from typing import Any
 import onnx_ir as ir
 
 from npuport.arrays import Runner, Tensors
-from npuport.bundle.manifest import Bucket, Graph, OpenShape
-from npuport.errors import InputError
+from npuport.bundle.manifest import Bucket, Envelope, Graph, OpenShape, SizeRange
+from npuport.errors import InputError, PortError
 from npuport.graph.prepare import prepare
 from npuport.operators.registry import Operator
 from npuport.parity.alignment import Alignment, unaligned
@@ -37,6 +37,7 @@ from npuport.porting.plugins import with_plugins
 from npuport.porting.precision import find_plan, replay_plan
 from npuport.porting.refusal import Refusal, check_programs
 from npuport.porting.search import Proof
+from npuport.porting.size_limits import SizeLimits, find_size_limits
 from npuport.sources import Source
 from npuport.sources.ports import Shapes, quoted
 
@@ -62,6 +63,8 @@ class GraphRequest:
     operators: Sequence[Operator] = ()
     takes_user_inputs: bool = False
     """Only such a graph gets an envelope. The tensors between a recipe's graphs mean nothing to the user."""
+    sizes: tuple[SizeRange, ...] = ()
+    """Where the export follows the model's code. `port_graph` finds these."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,17 @@ def port_graph(request: GraphRequest, workshop: Workshop) -> PortedGraph:
     constants = find_constants(source, stored)
     free = [port for port in source.inputs if port.name not in constants]
     warnings = []
+    size_limits = SizeLimits()
+    if source.guards:
+        size_limits = find_size_limits(
+            source, choose_buckets(free, source.samples.shapes, request.shapes, limited=False)
+        )
+    request = replace(request, sizes=size_limits.ranges, pads=request.pads and not size_limits.gaps)
+    if size_limits.gaps:
+        gaps = f"The model's code branches on a size, and its export holds only where {size_limits.gaps}."
+        if stored and any(None in shape for shape in stored.buckets[0].shapes.values()):
+            raise PortError(f"{gaps} The plan leaves that size open. Convert without --plan.")
+        warnings.append(f"{gaps} The bundle takes its buckets' shapes only.")
     if stored:
         sizes = _stored_buckets(stored, source)
         if not any(None in shape for shape in sizes[0].values()):
@@ -97,7 +111,8 @@ def port_graph(request: GraphRequest, workshop: Workshop) -> PortedGraph:
             seen = choose_buckets(free, source.samples.shapes, request.shapes, limited=False)
             stored_cases = [open_cases(source.samples, request.reference, sizes[0], seen, scratch)]
         return _port_buckets(request, workshop, constants, sizes, stored_cases)
-    if workshop.target.has_open_axes and not request.operators:  # whose sizes are fixed in the manifest
+    # The sizes of a custom operator are fixed in the manifest.
+    if workshop.target.has_open_axes and not request.operators and not size_limits.gaps:
         seen = choose_buckets(free, source.samples.shapes, request.shapes, limited=False)
         if len(seen) > 1 and (shapes := opened(seen)):
             cases = open_cases(source.samples, request.reference, shapes, seen, scratch)
@@ -170,6 +185,10 @@ def _port_buckets(
             warnings.append(f"The bundle takes its buckets' shapes only: {padding}.")
         else:
             graph = graph.model_copy(update={"padding": padding})
+    if request.sizes and (graph.padding or any(None in shape for shape in sizes[0].values())):
+        ranges = tuple(each for each in request.sizes if each.input not in constants)
+        envelope = (graph.envelope or Envelope()).model_copy(update={"sizes": ranges})
+        graph = graph.model_copy(update={"envelope": envelope})
     return PortedGraph(graph, plan, proofs, cases, _parity(proofs, limits), warnings, job)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from npuport import isolation
 from npuport.arrays import Array, Runner, Tensors
 from npuport.bundle.folder import Bundle, read_bundle
-from npuport.bundle.manifest import Graph, Stage
+from npuport.bundle.manifest import Envelope, Graph, Stage
 from npuport.errors import InputError, MissingError
 from npuport.loading import open_bundle
 from npuport.parity.alignment import alignment_for, chooses
@@ -21,6 +21,7 @@ from npuport.parity.limits import Limits
 from npuport.parity.record import Evidence, GraphParity, Parity, TaskParity, read_parity
 from npuport.parity.state import drift
 from npuport.runtime.board import detect_chip
+from npuport.runtime.envelope import OTHER_SIZES, find_size_problems
 from npuport.runtime.model import Model
 from npuport.runtime.ncnn import FP16_ARITHMETIC, has_fp16_arithmetic, has_gpu, host_engine
 from npuport.tasks.tensors import read_npz
@@ -170,6 +171,9 @@ def _on_samples(
         scratch = Path(tempfile.mkdtemp(dir=stack.enter_context(isolation.server(WORKER)).folder))
         inputs = inputs_of(read_graph(original))
         samples = sources.load_samples(given, inputs, manifest.task, constants, scratch)
+        for label, shapes in zip(samples.names, samples.shapes, strict=True):
+            for _, problem in find_size_problems(shapes, graph.envelope or Envelope()):
+                raise InputError(f"The bundle has no reference for {label}. {problem} {OTHER_SIZES}")
         stack.enter_context(using_those_of(bundle, scratch))
         reference = stack.enter_context(contextlib.closing(open_original(original)))
         follower = stack.enter_context(contextlib.closing(Follower(original, scratch))) if _follows(bundle) else None

@@ -118,6 +118,8 @@ def bundle_lines(manifest: Manifest, parity: Parity, plan: PlanFile) -> Iterator
                 yield f"  In C++, with plugins: {stages}"
         ranges = graph.envelope.inputs if graph.envelope else {}
         yield from (f"Checked for {key} {range_text(shown)}" for key, shown in list(ranges.items())[:MOST_PORTS])
+        for size in graph.envelope.sizes[:MOST_PORTS] if graph.envelope else ():
+            yield f"It follows the model's code where axis {size.axis} of {size.input} has sizes {size.text}"
         if graph.padding:
             yield f"Lengths from {graph.padding.shortest} are padded up to the next bucket; the gate has passed on that"
     for name, files in manifest.operators.items():

@@ -2,13 +2,15 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from npuport.arrays import Array
+from npuport.arrays import Array, Shape
 from npuport.bundle.manifest import Envelope, InputRange
 from npuport.errors import InputError, NpuportError, PortError
+
+OTHER_SIZES = "Convert again with samples of such sizes."
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +23,9 @@ class EnvelopeWatch:
         self._warned: set[str] = set()
 
     def check_inputs(self, inputs: Mapping[str, Array]) -> None:
+        for name, outside in find_size_problems({key: each.shape for key, each in inputs.items()}, self._envelope):
+            if f"{name}.shape" not in self._warned:
+                self._report(f"{name}.shape", InputError, f"{outside} Its answers may be wrong. {OTHER_SIZES}")
         for name, shown in self._envelope.inputs.items():
             if name not in self._warned and inputs[name].size and (problem := _find_problem(inputs[name], shown)):
                 self._report(name, InputError, f'Input "{name}" {problem}')
@@ -36,6 +41,15 @@ class EnvelopeWatch:
             raise kind(message)
         self._warned.add(name)
         log.warning("warning: %s", message)
+
+
+def find_size_problems(shapes: Mapping[str, Shape], envelope: Envelope) -> Iterator[tuple[str, str]]:
+    """The name of each input whose size is outside the envelope, and a sentence that says so."""
+    for shown in envelope.sizes:
+        shape = shapes[shown.input]
+        if shown.axis < len(shape) and not shown.low <= (size := shape[shown.axis]) <= (shown.high or size):
+            problem = f'Axis {shown.axis} of input "{shown.input}" has size {size}'
+            yield shown.input, f"{problem}, and the bundle follows the model's code for sizes {shown.text}."
 
 
 def _find_problem(values: Array, shown: InputRange) -> str | None:

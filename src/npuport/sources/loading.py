@@ -84,7 +84,7 @@ def _open_file(path: Path, trust_code: bool) -> Path | TorchModel:
 def load_opened(
     request: Request, found: Found | None, scratch: Path, name: str, model: Path | TorchModel, defaults: Defaults
 ) -> Source:
-    eager = None
+    eager, guards = None, None
     if isinstance(model, Path):
         graph = onnx_file.read_whole(model)
         path = marked(model, request.operators, scratch)
@@ -99,13 +99,13 @@ def load_opened(
         if task and task.kind == "detect":
             model = hub_transformers.detections_only(model)
         log.info("Exporting %s to ONNX", name)
-        path, eager = torch_export.export(model, samples, constants, request, scratch)
+        path, eager, guards = torch_export.export(model, samples, constants, request, scratch)
         graph = onnx_file.read_whole(path)
     if task and task.kind == "classify":
         check_classifier(task, onnx_file.port_of(graph.graph.output[0]))
     outputs = tuple(value.name for value in graph.graph.output)
     inputs = onnx_file.inputs_of(graph)
-    return Source(name, path.absolute(), inputs, outputs, samples, found is None, constants, eager, task)
+    return Source(name, path.absolute(), inputs, outputs, samples, found is None, constants, eager, task, guards)
 
 
 def _samples(

@@ -10,6 +10,7 @@ from npuport.bundle.task import TaskSpec
 from npuport.operators.registry import Operator
 from npuport.sources.ports import Port, Shapes
 from npuport.sources.samples import Given, Samples
+from npuport.sources.size_guards import SizeGuards
 
 
 @dataclass(frozen=True)
@@ -52,3 +53,4 @@ class Source:
     constants: Tensors
     eager: Runner | None  # the PyTorch original; None where the ONNX file is the original
     task: TaskSpec | None
+    guards: SizeGuards | None = None  # under which a PyTorch model was exported

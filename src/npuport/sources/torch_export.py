@@ -22,6 +22,7 @@ from npuport.sources import onnx_file
 from npuport.sources.ports import Shapes
 from npuport.sources.request import Request
 from npuport.sources.samples import Samples
+from npuport.sources.size_guards import SizeGuards, read_guards
 from npuport.sources.torch_module import TorchModel
 from npuport.sources.torch_operators import AsNodes
 
@@ -82,7 +83,7 @@ class Eager:
 
 def export(
     model: TorchModel, samples: Samples, constants: Tensors, request: Request, scratch: Path
-) -> tuple[Path, Eager]:
+) -> tuple[Path, Eager, SizeGuards | None]:
     weights = {id(tensor): tensor for tensor in (*model.module.parameters(), *model.module.buffers())}
     onnx_file.check_model_size("The model", sum(each.numel() * each.element_size() for each in weights.values()))
     largest = max(range(len(samples)), key=lambda index: sum(map(np.prod, samples.shapes[index].values())))
@@ -109,6 +110,7 @@ def export(
     if scripted and request.translations:
         raise InputError("`translations` cannot be used with TorchScript. Give the module itself, or a .pt2 file.")
     options = {"input_names": flat.names, "output_names": outputs, "opset_version": OPSET}
+    guards = None  # TorchScript keeps its branches in the graph.
     try:
         with _evaluating(model.module), _quiet():
             if scripted:
@@ -120,6 +122,7 @@ def export(
                 if request.operators:
                     flat.exporting = AsNodes(request.operators)
                 program = torch.export.export(flat, flat.tensors(example), dynamic_shapes=(dynamic,), strict=False)
+                guards = read_guards(program, flat.names)
                 table = {torch.ops.aten._is_all_true.default: _is_all_true, **(request.translations or {})}
                 exported = torch.onnx.export(program, (), custom_translation_table=table, verbose=False, **options)
                 NameFixPass()(exported.model)  # An output's name may also be that of a step inside.
@@ -131,7 +134,7 @@ def export(
     except Exception as error:
         raise _refusal(error, scripted) from error
     _check_interface(path, varying, outputs)
-    return path, eager
+    return path, eager, guards
 
 
 def _is_all_true(flags: Any) -> Any:

@@ -75,7 +75,7 @@ def encoder_sources(model: Any, mels: Mapping[str, Array], synthetic: bool, scra
         (taken,) = next(iter(inputs.values()))
         samples = stored(inputs, scratch)
         part = TorchModel(Part(model, span).eval(), lambda module, feed: module(*feed.values()), (taken,), (taken,))
-        path, eager = torch_export.export(part, samples, {}, Request(part), scratch)
+        path, eager, _ = torch_export.export(part, samples, {}, Request(part), scratch)
         sources[name] = source_of(name, path, samples, synthetic, eager)
         if span is not spans[-1]:
             inputs = {label: eager.run(sample) for label, sample in inputs.items()}

@@ -146,7 +146,7 @@ class F5Recipe:
         log.info("Exporting the graph %s to ONNX", name)
         kept, model = stored(feeds, self._scratch), torch_module.from_object(module)
         assert model
-        path, self._runners[name] = torch_export.export(model, kept, {}, Request(module), self._scratch)
+        path, self._runners[name], _ = torch_export.export(model, kept, {}, Request(module), self._scratch)
         return source_of(name, path, kept, self._synthetic, self._runners[name])
 
     def _judge(self, model: Model) -> TaskParity:

@@ -19,9 +19,22 @@ class EnvelopeWatch {
       ranges_[name] = {range["low"].number(), range["high"].number(), range["least_peak"].number()};
     }
     for (const Json& name : envelope["finite_outputs"].items()) finite_outputs_.push_back(name.text());
+    for (const Json& each : envelope["sizes"].items()) {
+      const int64_t high = each["high"].is_null() ? 0 : each["high"].integer();
+      sizes_.push_back({each["input"].text(), each["axis"].integer(), each["low"].integer(), high});
+    }
   }
 
   void check_inputs(const Tensors& inputs) {
+    for (const auto& [name, axis, low, high] : sizes_) {
+      const auto given = inputs.find(name);
+      if (given == inputs.end() || static_cast<size_t>(axis) >= given->second.shape().size()) continue;
+      const int64_t size = given->second.shape()[static_cast<size_t>(axis)];
+      if (size >= low && (!high || size <= high)) continue;
+      report(name + ".shape", Error::input, "Axis ", axis, " of input \"", name, "\" has size ", size,
+             ", and the bundle follows the model's code for sizes from ", low, high ? joined(" to ", high) : " up",
+             ". Its answers may be wrong. Convert again with samples of such sizes.");
+    }
     for (const auto& [name, shown] : ranges_) {
       const auto given = inputs.find(name);
       if (given == inputs.end() || !given->second.size() || !is_float(given->second.type())) continue;
@@ -53,6 +66,10 @@ class EnvelopeWatch {
  private:
   struct Range {
     double low, high, least_peak;
+  };
+  struct Sizes {
+    std::string input;
+    int64_t axis, low, high;  // A high of 0 is no limit.
   };
   struct Extremes {
     double low, high;
@@ -99,6 +116,7 @@ class EnvelopeWatch {
   const std::function<void(const std::string&)> warn_;
   std::map<std::string, Range> ranges_;
   std::vector<std::string> finite_outputs_;
+  std::vector<Sizes> sizes_;
   std::mutex mutex_;
   std::set<std::string> warned_;
 };
