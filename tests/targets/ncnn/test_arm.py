@@ -138,9 +138,11 @@ def test_each_bucket_is_searched_and_state_runs_free(write_model, make_samples, 
 def test_a_state_that_counts_up_is_still_right_after_thousands_of_steps(write_model, make_samples, tmp_path):
     text = """(float[1,16] x, float[1,16] state) => (float[1,16] y, float[1,16] state_out) {
         m = MatMul(x, w)  s = Sigmoid(m)  state_out = Add(state, s)  y = MatMul(state_out, u) }"""
-    model, samples = write_model(text, w=(16, 16), u=(16, 16)), make_samples(8, x=(1, 16), state=(1, 16))
+    # The file's fp16 holds these weights exactly, so any error comes from the arithmetic.
+    exact = np.random.default_rng(0).normal(size=(16, 16)).astype(np.float16).astype(np.float32) / 4
+    model, samples = write_model(text, w=(16, 16), u=exact), make_samples(8, x=(1, 16), state=(1, 16))
     done = npuport.convert(model, target="ncnn", samples=samples, output=tmp_path / "out", fp16_arithmetic=True)
-    assert done.manifest.fp16_arithmetic_share == 1
+    assert done.manifest.fp16_arithmetic_share == 0.5  # The second product reads the sum, and stays in float32.
     later = [sample | {"state": np.full((1, 16), 4096, np.float32)} for sample in samples]
     graph = npuport.verify(done.path, later, arm=True).graphs["main"]
     assert graph.drift.passed and graph.drift.outputs[1].max_error < 0.1
