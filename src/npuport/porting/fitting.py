@@ -5,7 +5,6 @@ layers the chip cannot run, while they can still be rewritten.
 """
 
 import logging
-from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -15,8 +14,8 @@ from npuport.graph.int8.record import Quantisation
 from npuport.graph.partition import connected
 from npuport.porting.deployment import OutOfTime
 from npuport.porting.int8.candidates import find_candidates, ready_to_round, with_units, worthwhile
-from npuport.porting.job import Job, describe, names
-from npuport.porting.plan import Plan, Repair
+from npuport.porting.job import Job, keep_on_cpu
+from npuport.porting.plan import Plan
 from npuport.porting.refusal import check_programs, out_of_time
 from npuport.targets import has_onnxruntime
 
@@ -77,7 +76,7 @@ def _drop_small_groups(job: Job, plan: Plan) -> Plan:
     groups = (group for part in job.lowering.parts(trial) if not part.on_cpu for group in connected(part.nodes))
     small = {node for group in groups if sum(map(macs, group)) < most and pinned.isdisjoint(group) for node in group}
     nodes = [node for node in job.lowering.graph(plan).graph if node in small]
-    return _keep_on_cpu(plan, nodes, "they do too little work for an NPU stage of their own") if nodes else plan
+    return keep_on_cpu(plan, nodes, "they do too little work for an NPU stage of their own")
 
 
 def _repair(job: Job, plan: Plan, blamed: dict[ir.Node, str]) -> Plan:
@@ -93,15 +92,10 @@ def _repair(job: Job, plan: Plan, blamed: dict[ir.Node, str]) -> Plan:
     if plan is not before:
         return lowering.supported(plan)
     for reason in dict.fromkeys(blamed.values()):
-        plan = _keep_on_cpu(plan, [node for node, why in blamed.items() if why == reason], reason)
+        plan = keep_on_cpu(plan, [node for node, why in blamed.items() if why == reason], reason)
         log.info("  %s", plan.repairs[-1].action)
     return plan
 
 
 def _moves(node: ir.Node) -> bool:
     return node.op_type in ("Concat", "Reshape", "Slice", "Transpose")
-
-
-def _keep_on_cpu(plan: Plan, nodes: Sequence[ir.Node], reason: str) -> Plan:
-    repair = Repair(action=f"Kept on the CPU: {describe(nodes)}", reason=reason, nodes=names(nodes))
-    return plan.adding(repair, cpu=repair.nodes)

@@ -29,10 +29,10 @@ from npuport.porting.fitting import warn_of_cpu_work
 from npuport.porting.fp16.candidates import without_fp16_arithmetic
 from npuport.porting.fp16.search import add_fp16_arithmetic, replay_fp16_arithmetic
 from npuport.porting.interface import checked_state, find_constants, input_ports, output_ports
-from npuport.porting.job import Job, Lowering, Wishes, describe, matching, names
+from npuport.porting.job import Job, Lowering, Wishes, keep_on_cpu, matching
 from npuport.porting.observing import learn_foreign_shapes, typical_macs
 from npuport.porting.padding import find_padding
-from npuport.porting.plan import BucketPlan, GraphPlan, Plan, Repair
+from npuport.porting.plan import BucketPlan, GraphPlan, Plan
 from npuport.porting.plugins import with_plugins
 from npuport.porting.precision import find_plan, replay_plan
 from npuport.porting.refusal import Refusal, check_programs
@@ -261,9 +261,7 @@ def _state(request: GraphRequest, case: Case, constants: Tensors) -> dict[str, s
 def _placed(model: ir.Model, patterns: Sequence[str]) -> Plan:
     plan = Plan()
     for pattern in patterns:
-        nodes = matching(model, "--cpu", pattern)
-        repair = Repair(action=f"Kept on the CPU: {describe(nodes)}", reason=f'--cpu "{pattern}"', nodes=names(nodes))
-        plan = plan.adding(repair, cpu=repair.nodes)
+        plan = keep_on_cpu(plan, matching(model, "--cpu", pattern), f'--cpu "{pattern}"')
     return plan
 
 

@@ -17,7 +17,7 @@ from npuport.graph.prepare import prepare, steering_inputs
 from npuport.graph.values import dtype, open_shape
 from npuport.porting.figures import cpu_nodes, share
 from npuport.porting.int8.candidates import worthwhile
-from npuport.porting.job import Lowering, describe, names
+from npuport.porting.job import Lowering, describe, keep_on_cpu, names
 from npuport.porting.plan import Plan, Repair
 from npuport.sources.conforming import fixed_inputs
 from npuport.sources.onnx_file import inputs_of, read_graph, weight_files
@@ -111,8 +111,7 @@ def _keep_floats_on_cpu(lowering: Lowering, plan: Plan) -> Plan:
     nodes = [node for node in lowering.graph(plan).graph if node.name not in plan.cpu]
     in_int8 = {node for unit in worthwhile(find_units(nodes, target.int8)) for node in unit.nodes}
     rest = [node for node in nodes if node not in in_int8]
-    repair = Repair(action=f"Kept on the CPU: {describe(rest)}", reason=f"{target.name} has no fp16", nodes=names(rest))
-    return plan.adding(repair, cpu=repair.nodes) if rest else plan
+    return keep_on_cpu(plan, rest, f"{target.name} has no fp16")
 
 
 def _forecast(model: ir.Model, support: Support) -> Forecast:

@@ -35,6 +35,14 @@ def _shortened(name: str) -> str:
     return name if len(name) <= 80 else f"{name[:60]}*{name[-16:]}"  # still a pattern that --cpu takes
 
 
+def keep_on_cpu(plan: Plan, nodes: Sequence[ir.Node], reason: str) -> Plan:
+    """The plan with these nodes on the CPU, and a repair that says why. With no nodes, it is the plan itself."""
+    if not nodes:
+        return plan
+    repair = Repair(action=f"Kept on the CPU: {describe(nodes)}", reason=reason, nodes=names(nodes))
+    return plan.adding(repair, cpu=repair.nodes)
+
+
 def describe(nodes: Sequence[ir.Node], most: int = 3) -> str:
     listed = ", ".join(f'{node.op_type} "{_shortened(str(node.name))}"' for node in nodes[:most])
     return listed + (f" and {len(nodes) - most} more" if len(nodes) > most else "")
@@ -96,8 +104,7 @@ class Lowering:
             if node.name not in placed and (reason := self.target.refusal(node)):
                 refused.setdefault(reason, []).append(node)
         for reason, nodes in refused.items():
-            repair = Repair(action=f"Kept on the CPU: {describe(nodes)}", reason=reason, nodes=names(nodes))
-            plan = plan.adding(repair, cpu=repair.nodes)
+            plan = keep_on_cpu(plan, nodes, reason)
         return plan
 
     def parts(self, plan: Plan, window: Collection[str] | None = None) -> list[Part]:
@@ -115,9 +122,12 @@ class Lowering:
 
     def write_programs(self, parts: Sequence[Part]) -> Programs:
         """The CPU parts as programs, where the device has no ONNX Runtime. If one cannot be, it needs that anyway."""
-        if has_onnxruntime(self.target.name) or all(part.on_cpu for part in parts) or self.find_obstacle(parts):
+        if has_onnxruntime(self.target.name) or all(part.on_cpu for part in parts):
             return {}
-        return {part: write_program(part.nodes) for part in parts if part.on_cpu}
+        try:
+            return {part: write_program(part.nodes) for part in parts if part.on_cpu}
+        except NoProgram:
+            return {}
 
     def find_obstacle(self, parts: Sequence[Part]) -> NoProgram | None:
         """The first CPU node that needs ONNX Runtime, where the device has none."""

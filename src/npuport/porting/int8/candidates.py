@@ -11,7 +11,7 @@ from npuport.graph.cut import ancestors, descendants, extract
 from npuport.graph.int8.cpu_weights import shrink
 from npuport.graph.int8.record import Quantisation
 from npuport.graph.int8.units import Unit, find_units
-from npuport.porting.job import Job, describe, matching, names
+from npuport.porting.job import Job, describe, keep_on_cpu, matching, names
 from npuport.porting.plan import Plan, Repair, Rewrite
 
 Values = Sequence[ir.Value]
@@ -97,9 +97,7 @@ def _with_floats_on_cpu(job: Job, plan: Plan, placed: Collection[str]) -> Plan:
         f"{chip} runs only INT8 layers on its NPU": [n for n in rest if n not in raised],
     }
     for reason, nodes in by_reason.items():
-        if nodes:
-            repair = Repair(action=f"Kept on the CPU: {describe(nodes)}", reason=reason, nodes=names(nodes))
-            plan = plan.adding(repair, cpu=repair.nodes)
+        plan = keep_on_cpu(plan, nodes, reason)
     return plan
 
 
