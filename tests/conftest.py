@@ -37,11 +37,17 @@ def vendor_sdk():
     return Path(os.environ["RKNN_SDK"]).resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def without_build_cache():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NPUPORT_NO_BUILD_CACHE", "1")
+        yield
+
+
 @pytest.fixture(scope="session")
 def toolkit():
-    """The real compiler, imported once for all tests. No build comes from the cache."""
-    with pytest.MonkeyPatch.context() as patch, open_target("rk3588") as target:
-        patch.setenv("NPUPORT_NO_BUILD_CACHE", "1")
+    """The real compiler, imported once for all tests."""
+    with open_target("rk3588") as target:
         yield target
 
 

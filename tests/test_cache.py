@@ -3,7 +3,9 @@ import os
 
 import pytest
 
-from npuport.targets.rknn import build_cache
+import npuport
+from npuport import build_cache
+from npuport.targets.ncnn.build import NcnnBuild
 from npuport.toolchain import store
 from tests.doubles.command_line import cli  # noqa: F401
 
@@ -49,3 +51,32 @@ def test_a_limit_that_is_no_size_is_refused(cli, monkeypatch, limit):  # noqa: F
     monkeypatch.setenv("NPUPORT_CACHE_LIMIT", limit)
     status, _, err = cli("cache")
     assert status == 2 and "NPUPORT_CACHE_LIMIT" in err
+
+
+def test_an_unchanged_conversion_is_published_again(write_model, make_samples, tmp_path, monkeypatch):
+    monkeypatch.delenv(build_cache.OFF_VARIABLE, raising=False)
+    monkeypatch.setenv("NPUPORT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("NPUPORT_CACHE_LIMIT", "100MB")
+    built, compile_stage = [], NcnnBuild.compile
+    monkeypatch.setattr(NcnnBuild, "compile", lambda *arguments: built.append(1) or compile_stage(*arguments))
+
+    def builds(weights=(8, 8), seed=1, **options):
+        built.clear()
+        model, samples = (
+            write_model("(float[4,8] x) => (y) { y = MatMul(x, w) }", w=weights),
+            make_samples(4, seed, x=(4, 8)),
+        )
+        npuport.convert(model, target="ncnn", samples=samples, output=tmp_path / "out", **options)
+        assert npuport.verify(tmp_path / "out").passed
+        return bool(built)
+
+    assert [builds(), builds()] == [True, False]
+    (stored,) = tmp_path.glob("cache/builds/*/bundle/main.0.bin")
+    stored.write_bytes(stored.read_bytes()[::-1])
+    assert [builds(), builds(), builds(seed=2), builds((8, 4)), builds(max_nrmse=0.01)] == [
+        True,
+        False,
+        True,
+        True,
+        True,
+    ]

@@ -84,6 +84,9 @@ class SeededTarget:
     def slow(self, node):
         return False
 
+    def forecast_work(self, nodes, dtype):
+        return []
+
     def stage(self, part: ir.Model, settings, folder):
         self.builds += 1
         return SeededBuild(part, settings, folder, self.faults)

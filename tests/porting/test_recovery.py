@@ -100,3 +100,13 @@ def test_drift_that_only_a_held_out_sample_starts_is_repaired(seeded, write_mode
             part.graph.initializers["keep"].const_value = ir.tensor(np.float32(0.997))
 
     assert set(plan_of(seeded(model, samples, rounds_up, miscompile("Tanh", "Sin"))).cpu) == {"leak", "odd"}
+
+
+def test_the_rule_that_a_crash_names_is_turned_off_without_a_bisection(seeded, write_model, make_samples):
+    def fault(part, settings):
+        if "fuse" not in settings.disabled_rules and pairs(part, "Relu", "Sin"):
+            raise BuildError("the compiler failed", rules=["fuse"], crashed_in="fuse")
+
+    text = "(float[4, 16] x) => (y) { a = MatMul(x, w)  r = Relu(a)  s = Sin(r)  b = MatMul(s, w)  y = Tanh(b) }"
+    done = seeded(write_model(text, w=(16, 16)), make_samples(x=(4, 16)), fault)
+    assert (plan_of(done).disabled_rules, seeded.target.builds) == (("fuse",), 3)

@@ -15,8 +15,8 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show what npuport keeps on this machine, or clear it."""
+    from npuport import build_cache
     from npuport.cache import LIMIT_VARIABLE, cache_folder, cache_limit, size_of
-    from npuport.targets.rknn import build_cache
     from npuport.toolchain import VERSIONS, arm, store
 
     if toolkits and not clear:

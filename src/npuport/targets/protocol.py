@@ -58,6 +58,7 @@ class BuildError(PortError):
     """A stage was refused, or its compiler crashed or hung. `rules` are the compiler's own that may be to blame.
 
     `nodes` has those that the compiler's own output blames, by their index in the stage, each with its reason.
+    `crashed_in` is the compiler's rule that the error itself names, and `cures` are the rewrites known to avoid that.
     """
 
     def __init__(
@@ -68,9 +69,12 @@ class BuildError(PortError):
         hung: bool = False,
         rules: Sequence[str] = (),
         nodes: Mapping[int, str] | None = None,
+        crashed_in: str | None = None,
+        cures: Sequence[str] = (),
     ) -> None:
         super().__init__(message)
         self.log, self.hung, self.rules, self.nodes = log, hung, tuple(rules), dict(nodes or {})
+        self.crashed_in, self.cures = crashed_in, tuple(cures)
 
 
 class Build(Runner, Protocol):
@@ -108,7 +112,7 @@ class Support(Protocol):
         """Why this node cannot be in one of the target's stages, if it cannot."""
 
     def slow(self, node: ir.Node) -> bool:
-        """Whether the compiler is likely to hand this node to the CPU. Only a build can tell for sure."""
+        """Whether this node is likely to take needless time, such as on the CPU. Only a build can tell for sure."""
 
     def forecast_work(self, nodes: Sequence[ir.Node], dtype: str) -> list[Work]:
         """What a stage of these nodes is likely to take, layer by layer, in "fp16" or "int8"."""

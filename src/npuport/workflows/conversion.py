@@ -35,6 +35,7 @@ from npuport.report.page import Report
 from npuport.runtime.trust import trust
 from npuport.sources.ports import quoted
 from npuport.targets.protocol import HasFp16Kernels
+from npuport.workflows import reuse
 from npuport.workflows.assemble import as_model, assemble, with_operators
 from npuport.workflows.failure_folder import clear_failure, failure_folder, write_failure
 from npuport.workflows.reporting import Reporter
@@ -51,8 +52,12 @@ def run_conversion(options: ConvertOptions, scratch: Path) -> tuple[Manifest, Pa
     spec = recipes.build_spec(options, options.target, settings.precision.precision, scratch)
     _check_graphs(options, stored, list(spec.graphs))
     with contextlib.ExitStack() as stack:
-        attempt = _Attempt(options, settings, stored, spec, stack, scratch)
         target = stack.enter_context(targets.open_target(options.target, options.toolkit, options.toolkit_python))
+        key = reuse.find_key(options, spec, target)
+        if key and (records := reuse.publish_again(key, options.destination, scratch)):
+            clear_failure(failure_folder(options.destination))
+            return records
+        attempt = _Attempt(options, settings, stored, spec, stack, scratch)
         pool = stack.enter_context(BuildPool(target, scratch, options.time_budget))
         if options.fp16_arithmetic and isinstance(target, HasFp16Kernels):
             stack.enter_context(target.open_fp16_kernels())  # If they cannot be had, say so before the first build.
@@ -61,7 +66,10 @@ def run_conversion(options: ConvertOptions, scratch: Path) -> tuple[Manifest, Pa
                 raise PortError(attempt.fail(pool, failure))
             attempt = following
         attempt.share_files(pool)
-    return attempt.publish(pool)
+    records = attempt.publish(pool)
+    if key:
+        reuse.remember(key, options.destination)
+    return records
 
 
 class _Attempt:

@@ -177,3 +177,12 @@ def test_a_bundle_runs_without_its_sources(pictures):
     shutil.rmtree(done.path / "source")
     with npuport.load(done.path) as model:
         assert model.run(sample)["scores"].shape == (1, 4)
+
+
+def test_auto_keeps_a_layer_with_little_work_for_its_size_in_floats(write_model, make_samples, tmp_path):
+    text = "(float[1,32,12,12] x) => (y) { [depthwise] a = Conv<group=32>(x, w)  [pointwise] y = Conv(a, v) }"
+    model, samples = write_model(text, w=(32, 1, 3, 3), v=(32, 32, 1, 1)), make_samples(8, x=(1, 32, 12, 12))
+    options = {"target": "ncnn", "precision": "auto", "fp16_arithmetic": False, "output": tmp_path / "out"}
+    for pins, expected in (([], {"pointwise"}), (["depthwise"], {"depthwise", "pointwise"})):
+        done = npuport.convert(model, samples=samples, int8=pins, **options)
+        assert set(done.plan.graphs["main"].buckets[0].plan.int8.nodes) == expected

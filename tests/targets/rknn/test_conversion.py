@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import npuport
+from npuport import build_cache
 from npuport.runtime.rockchip.chips import CHIPS
-from npuport.targets.rknn import build_cache
 
 pytestmark = pytest.mark.usefixtures("toolkit")
 
@@ -88,14 +88,15 @@ def test_the_cache_holds_a_build_by_its_content(write_model, make_samples, tmp_p
     monkeypatch.setattr(build_cache, "cache_folder", lambda: tmp_path / "cache")
     samples = make_samples(x=(1, 3, 8, 12))
 
-    def built(name, weights):
-        done = npuport.convert(write_model(SMALL, w=weights), target="rk3588", samples=samples, output=tmp_path / name)
+    def built(name, weights, **options):
+        model = write_model(SMALL, w=weights)
+        done = npuport.convert(model, target="rk3588", samples=samples, output=tmp_path / name, **options)
         return (tmp_path / name / done.manifest.stages[0].file).read_bytes()
 
     first = built("first", (8, 3, 3, 3))
     with monkeypatch.context() as patch:
         patch.setattr("npuport.targets.rknn.build.Simulator", None)
-        assert built("again", (8, 3, 3, 3)) == first
+        assert built("again", (8, 3, 3, 3), time_budget=900) == first
     assert built("other", np.ones((8, 3, 3, 3), np.float32)) != first
     build_cache.trim(0)
     assert list((tmp_path / "cache/builds").iterdir()) == []

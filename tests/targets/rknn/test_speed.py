@@ -67,3 +67,22 @@ def test_a_patch_embedding_computes_only_its_own_results(write_model, make_sampl
     # As it is, the compiler takes 2.6 million.
     assert done.manifest.estimate.cycles < 200_000
     assert (done.manifest.macs, done.manifest.accelerated_share) == (192 * 3 * 128 * 128, 1)
+
+
+def test_a_residual_gate_saves_a_pass(write_model, make_samples, tmp_path):
+    middle = "g = GlobalAveragePool(a)  s = Sigmoid(g)  p = Mul(a, s)  z = Add(a, p)"
+    assert convert(write_model, make_samples, tmp_path, (1, 8, 64, 64), middle) == (0, ["residual_gate"])
+
+
+def test_a_stage_too_small_to_pay_for_its_call_joins_its_cpu_neighbours(write_model, make_samples, tmp_path):
+    text = """(float[1,16,32,32] x) => (y) { c = Conv(x, w)  g = GlobalAveragePool(c)  f = Flatten(g)
+        [first] a = Atan(f)  [tiny] m = MatMul(a, v)  [last] y = Atan(m) }"""
+    model, samples = write_model(text, w=(16, 16, 3, 3), v=(16, 16)), make_samples(2, x=(1, 16, 32, 32))
+    done = npuport.convert(model, target="rk3588", samples=samples, output=tmp_path / "out")
+    assert [stage.device for stage in done.manifest.stages] == ["npu", "cpu"]
+
+
+def test_a_softmax_over_a_vocabulary_runs_on_the_cpu(write_model, make_samples, tmp_path):
+    model = write_model("(float[1,4,16] x) => (y) { m = MatMul(x, w)  y = Softmax(m) }", w=(16, 8200))
+    done = npuport.convert(model, target="rk3588", samples=make_samples(2, x=(1, 4, 16)), output=tmp_path / "out")
+    assert ([stage.device for stage in done.manifest.stages], done.manifest.accelerated_share) == (["npu", "cpu"], 1)

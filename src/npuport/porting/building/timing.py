@@ -81,13 +81,20 @@ def estimate(deployment: CompiledPlan) -> Estimate | None:
     )
 
 
+def forecast_time(parts: Sequence[Part], target: Support, precision: str) -> float:
+    """Milliseconds from the graph alone. It is 0 on a target without a prediction."""
+    if not (model := target.latency):
+        return 0
+    work = [each for part in parts if not part.on_cpu for each in target.forecast_work(part.nodes, precision)]
+    return model.milliseconds(work) + time_cpu_parts(parts, model)
+
+
 def forecast_times(parts: Sequence[Part], target: Support) -> Iterator[tuple[str, float, float]]:
     """Without a build: each precision that the target has, its milliseconds, and their spread."""
     if not (model := target.latency) or _has_unsized_work(parts):
         return
     for precision in ("fp16", "int8") if target.has_fp16 else ("int8",):
-        work = [each for part in parts if not part.on_cpu for each in target.forecast_work(part.nodes, precision)]
-        total = model.milliseconds(work) + time_cpu_parts(parts, model)
+        total = forecast_time(parts, target, precision)
         yield precision, total, max(model.spread, GRAPH_SPREAD, WIDE_SPREAD * (total < QUICKEST_MS))
 
 

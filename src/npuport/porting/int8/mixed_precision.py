@@ -60,7 +60,7 @@ class MixedPrecision:
         self._context, self._plan, self._model = context, plan, context.lowering.graph(plan)
         self.judged = list(judged)
         self._samples = samples
-        units, self._pinned = find_candidates(context, plan)
+        units, self.pinned = find_candidates(context, plan)
         log.info("Calibrating %d layers on %d samples and variants", sum(unit.weighted for unit in units), len(cases))
         self._calibration = calibrate(context, self._model, units, cases) if units else None
         seen = self._calibration.seen if self._calibration else {}
@@ -252,7 +252,7 @@ class MixedPrecision:
 
         losses = measure_losses(self._sites, loss, aim**2 / 2)
         cost = {unit: self._work(unit) + VALUE_COST * elements(unit.nodes[-1]) for unit in self.units}
-        return order_by_harm(losses, cost, self._pinned)
+        return order_by_harm(losses, cost, self.pinned)
 
     def _work(self, unit: Unit) -> int:
         return self._context.macs.get(unit.name) or work(unit)

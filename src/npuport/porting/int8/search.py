@@ -18,7 +18,7 @@ from npuport.porting.int8.candidates import with_cpu_weights
 from npuport.porting.int8.compiler_faults import CompilerFaults, QuantizationFailed, builds_alike
 from npuport.porting.int8.margin import JUDGED, MOST_VARIANTS_EACH, SURE, measure_tail
 from npuport.porting.int8.mixed_precision import MixedPrecision
-from npuport.porting.int8.payoff import find_unprofitable
+from npuport.porting.int8.payoff import find_too_small, find_unprofitable
 from npuport.porting.plan import Plan
 from npuport.porting.probes.variants import Variants
 from npuport.porting.search.evaluate import Evaluation, VerifiedBuild, sort_by_error
@@ -53,6 +53,12 @@ def search_int8(context: BucketContext, plan: Plan, in_floats: Estimate | None) 
     with contextlib.closing(MixedPrecision(context, plan, calibration, judged, len(own))) as mixed:
         if not mixed.chosen:
             raise QuantizationFailed(f"The model has no layer that {context.pool.target.name} runs in 8 bits.", plan)
+        if context.options.precision == "auto" and not context.pool.target.latency:
+            reason = "they have too little work to pay for rounding their inputs"
+            free = [unit for unit in mixed.units if unit not in mixed.pinned]
+            mixed.exclude([unit.name for unit in find_too_small(free, context.macs)], reason)
+            if not mixed.chosen:
+                raise QuantizationFailed("No layer has enough work to be faster in INT8.", plan)
         mixed.try_methods()
         strategy = Int8Strategy(context, samples, mixed, variants.make(samples.held[:GROUP]), in_floats)
         return run_search(context, samples, strategy)

@@ -18,7 +18,7 @@ from npuport.porting.search.failure import PortFailure, check_share, inexact, na
 from npuport.porting.search.holdout import HoldOut
 from npuport.porting.search.locate import REPRODUCERS, FaultySubgraph, Locator, narrow_fault
 from npuport.porting.search.loop import run_search
-from npuport.porting.search.repair import repair, without_hanging_rule
+from npuport.porting.search.repair import repair, repair_named_crash, without_hanging_rule
 from npuport.porting.search.tune import tune
 from npuport.reference.cases import Case
 
@@ -135,6 +135,8 @@ class FloatStrategy:
             self.repair(built[0], evaluate(built[0], None))
         self._built = built[0]
         if isinstance(result := judge(context, built[0], context.cases), Evaluation):
+            if all(each.plan != self.plan for each in built):
+                built.append(context.deploy(self.plan))
             self._built = next((b for b in built[1:] if isinstance(judge(context, b, used), VerifiedBuild)), built[0])
         for other in built:
             if other is not self._built:
@@ -177,15 +179,16 @@ class FloatStrategy:
         deployment.close()
         stages = [part.nodes for part in deployment.parts if not part.on_cpu]
         if deployment.failure and not deployment.failure[0].on_cpu:
-            if cured := without_hanging_rule(context, plan, *deployment.failure):
-                log.info("  %s", cured.repairs[-1].action)
+            part, error = deployment.failure
+            if cured := without_hanging_rule(context, plan, part, error) or repair_named_crash(context, plan, error):
+                log.info("  %s", cured.repairs[len(plan.repairs)].action)
                 return cured
-            stages = [deployment.failure[0].nodes]
+            stages = [part.nodes]
         elif not probe(context, plan, (), test).passed:
             return self._drop_wrong_rewrite(plan, test)
         elif deployment.failure or not stages:
             raise PortFailure(f"A CPU stage cannot be built: {fault.problem}", plan, fault)
-        previous, self.faulty = self.faulty, Locator(context, plan, fault).locate(stages)
+        previous, self.faulty = self.faulty, Locator(context, plan, fault).locate(stages, list(deployment.blamed))
         log.info("  It is at %s", describe(self.faulty.nodes))
         if previous and set(previous.nodes) <= set(self.faulty.nodes) and self._before and self._before.cpu == plan.cpu:
             log.info("  The last repair did not hold in the whole graph, and is undone")

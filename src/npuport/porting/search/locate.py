@@ -40,14 +40,17 @@ class Locator:
         self._context, self._plan, self._fault = context, plan, fault
         self._evaluations: dict[NodeWindow, Evaluation] = {}
 
-    def locate(self, stages: Sequence[NodeWindow]) -> FaultySubgraph:
-        if len(stages) == 1:
+    def locate(self, stages: Sequence[NodeWindow], suspects: Sequence[ir.Node] = ()) -> FaultySubgraph:
+        """`suspects` are the nodes that the compiler blames. One that fails alone saves the bisection."""
+        if named := self._find_faulty([(node,) for node in suspects[:1]]):
+            window = named
+        elif len(stages) == 1:
             window = stages[0]
             self._evaluations[window] = self._fault
         else:
             window = self._find_faulty(stages) or max(stages, key=lambda stage: self._evaluations[stage].severity)
         while len(window) > 1:
-            log.info("  It is among %d nodes", len(window))
+            log.debug("  The fault is among %d nodes", len(window))
             middle = len(window) // 2
             if half := self._find_faulty([window[:middle], window[middle:]]):
                 window = half

@@ -77,6 +77,23 @@ def repair(
     return keep_on_cpu(plan, nodes, reason, "Moved to")
 
 
+def repair_named_crash(context: BucketContext, plan: Plan, error: BuildError) -> Plan | None:
+    """Where a crash names the compiler's rule: the rewrites known to avoid it, or else the plan without that rule."""
+
+    def builds(candidate: Plan) -> bool:
+        deployment = context.deploy(candidate)
+        context.pool.discard(deployment)
+        if deployment.failure:  # A crash in another rule is another fault.
+            return deployment.failure[1].crashed_in not in (None, error.crashed_in)
+        return not any(map(macs, left_on_cpu(deployment)))
+
+    if not error.crashed_in:
+        return None
+    rewritten = context.lowering.supported(context.lowering.with_rules(plan, error.cures, str(error)))
+    candidates = [rewritten] * (rewritten != plan) + list(_without_each_rule(plan, [error.crashed_in], str(error), ()))
+    return next(itertools.compress(candidates, context.pool.map(builds, candidates)), None)
+
+
 def without_hanging_rule(context: BucketContext, plan: Plan, part: Part, error: BuildError) -> Plan | None:
     """Each step of a bisection would wait for the hang again, so the rules that ran last are tried first."""
 

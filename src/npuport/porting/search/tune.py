@@ -13,19 +13,26 @@ from npuport.porting.building.context import BucketContext
 from npuport.porting.building.figures import left_on_cpu
 from npuport.porting.building.lowering import Lowering
 from npuport.porting.building.nodes import keep_on_cpu, names
-from npuport.porting.building.timing import cost, estimate, time_trips
+from npuport.porting.building.timing import cost, estimate, forecast_time, time_trips
 from npuport.porting.plan import Plan
 
 # A second round of builds takes as long as the first. It needs this many trips to the CPU, with this share of the time.
 TRIPS_WORTH_A_BUILD, SHARE_WORTH_A_BUILD = 3, 0.1
+# A plan that is forecast to take less than this share of the time is built alone. A forecast errs by about a tenth.
+CLEAR_GAIN = 0.8
+# A stage with more of the multiply-accumulates than this stays on the accelerator, whatever is forecast.
+SMALL_STAGE = 0.01
 
 log = logging.getLogger(__name__)
 
 
 def tune(context: BucketContext, plan: Plan) -> list[CompiledPlan]:
-    """The plan and faster ones, built, the best first."""
+    """Builds of the plan and of faster ones, the best first. The plan is left out if another is clearly faster."""
     fast = faster(context.lowering, plan, context.pool.target.slow)
-    built = context.pool.map(context.deploy, dict.fromkeys([plan, fast]))
+    is_clear = fast != plan and _forecast(context.lowering, fast) < CLEAR_GAIN * _forecast(context.lowering, plan)
+    built = context.pool.map(context.deploy, dict.fromkeys([fast] if is_clear else [plan, fast]))
+    if is_clear and built[0].failure:
+        built.insert(0, context.deploy(plan))
     best = min(built, key=cost)
     found = None if best.failure else estimate(best)
     if found and found.round_trips >= TRIPS_WORTH_A_BUILD and time_trips(best) >= SHARE_WORTH_A_BUILD * found.call_ms:
@@ -35,6 +42,10 @@ def tune(context: BucketContext, plan: Plan) -> list[CompiledPlan]:
             log.info("Building again, to save some of %d trips to the CPU", found.round_trips)
             built.append(context.deploy(further))
     return sorted(built, key=cost)
+
+
+def _forecast(lowering: Lowering, plan: Plan) -> float:
+    return forecast_time(lowering.parts(plan), lowering.target, "fp16")
 
 
 def faster(lowering: Lowering, plan: Plan, slow: Callable[[ir.Node], bool]) -> Plan:
@@ -52,7 +63,21 @@ def faster(lowering: Lowering, plan: Plan, slow: Callable[[ir.Node], bool]) -> P
     if not any(map(macs, lowering.prepared.graph)):
         return plan  # With no heavy work, the ends would be all of it.
     model = lowering.graph(plan)
-    return _edges_to_cpu(model, plan, [node for node in model.graph if slow(node)])
+    plan = _edges_to_cpu(model, plan, [node for node in model.graph if slow(node)])
+    return _small_stages_to_cpu(lowering, plan)
+
+
+def _small_stages_to_cpu(lowering: Lowering, plan: Plan) -> Plan:
+    """Between CPU stages, a stage with little work may take longer to enter and leave than to compute on the CPU."""
+    parts = lowering.parts(plan)
+    room = SMALL_STAGE * sum(macs(node) for part in parts for node in part.nodes)
+    for before, part, after in zip(parts, parts[1:], parts[2:], strict=False):
+        if before.on_cpu and after.on_cpu and (work := sum(map(macs, part.nodes))) <= room:
+            reason = "a stage of their own would take longer than they take on the CPU"
+            moved = keep_on_cpu(plan, part.nodes, reason, "Moved to", "speed")
+            if _forecast(lowering, moved) < _forecast(lowering, plan):
+                plan, room = moved, room - work
+    return plan
 
 
 def _edges_to_cpu(model: ir.Model, plan: Plan, slow: Collection[ir.Node]) -> Plan:

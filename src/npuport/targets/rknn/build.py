@@ -9,6 +9,7 @@ from signal import SIGKILL, SIGTERM
 
 import numpy as np
 
+from npuport import build_cache
 from npuport.arrays import Array, Tensors
 from npuport.bundle.folder import digest
 from npuport.bundle.manifest import Estimate, Stage
@@ -18,12 +19,14 @@ from npuport.npz import read_npz, write_npz
 from npuport.operators.registry import Operator
 from npuport.runtime.rockchip.engine import RknnEngine
 from npuport.targets.protocol import BuildError, Compiled
-from npuport.targets.rknn import build_cache
 from npuport.targets.rknn.compiler import WORKER, Simulator
-from npuport.targets.rknn.log import Log, cause, find_refused_nodes, read_log
+from npuport.targets.rknn.log import Log, cause, find_crashed_rule, find_refused_nodes, read_log
 from npuport.targets.rknn.operators import OPERATORS_BY_CHIP
 from npuport.targets.rknn.simulator import REBUILD_SECONDS
 from npuport.toolchain import Toolchain
+
+# By the compiler's rule in which toolkit 2.5.0 crashes, the rewrites that take away what the rule looks for.
+_CURES = {"fuse_pad_into_conv": ("pad_into_conv",)}
 
 
 class RknnBuild:
@@ -46,9 +49,9 @@ class RknnBuild:
         log = read_log(text)
         if error:
             message = f"the compiler failed: {cause(error)}"
-            raise BuildError(
-                message, log.text, rules=log.rules, nodes=dict.fromkeys(find_refused_nodes(error), message)
-            )
+            nodes, rule = dict.fromkeys(find_refused_nodes(error), message), find_crashed_rule(error)
+            cures = _CURES.get(str(rule), ())
+            raise BuildError(message, log.text, rules=log.rules, nodes=nodes, crashed_in=rule, cures=cures)
         self._check_layers(log)
         expected = [f"type = {plugin['op_type']}, it will be treated as a custom operator" for plugin in self._plugins]
         if alarms := [alarm for alarm in log.alarms if not any(words in alarm for words in expected)]:

@@ -80,8 +80,11 @@ def cause(error: str) -> str:
     if not lines or "Traceback" not in lines[0]:
         return " ".join(lines)[:300]
     last = next((line for line in reversed(lines) if re.match(r"[\w.]+(Error|Exception|Fail\w*)\b", line)), lines[-1])
-    rules = ["".join(match) for match in _FAILED_RULE.findall(error)]
-    return last[:300] + (f" (in its rule {rules[-1]})" if rules else "")
+    return last[:300] + (f" (in its rule {rule})" if (rule := find_crashed_rule(error)) else "")
+
+
+def find_crashed_rule(error: str) -> str | None:
+    return next(map("".join, reversed(_FAILED_RULE.findall(error))), None)
 
 
 def find_refused_nodes(error: str) -> list[int]:

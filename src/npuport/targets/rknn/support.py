@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from npuport.bundle.manifest import Device
-from npuport.graph.ir.values import dtype, is_constant, shape
+from npuport.graph.ir.values import attribute, dtype, is_constant, shape
+from npuport.graph.rewrites.forms import LONGEST_SIDE
 from npuport.operators.registry import is_custom
 from npuport.runtime.rockchip.chips import CHIPS
 from npuport.targets.latency import LatencyModel, Work
 from npuport.targets.rknn.int8 import INT8_ONLY_SCHEME, SCHEME
-from npuport.targets.rknn.speed import SPEED_RULES, slow
+from npuport.targets.rknn.speed import SPEED_RULES, may_speed_up
 from npuport.targets.rknn.timing.forecast import forecast_work
 from npuport.targets.rknn.timing.rates import find_array_size, find_latency_model
 
@@ -67,6 +68,11 @@ _SETTINGS = {
 }
 
 
+def _count_classes(softmax: ir.Node) -> int:
+    sizes = shape(softmax.inputs[0])
+    return sizes[attribute(softmax, "axis", -1)] if sizes else 0
+
+
 class RknnSupport:
     device: Device = "npu"
     has_float32 = False
@@ -88,6 +94,8 @@ class RknnSupport:
             return "the NPU's runtime lacks this operator"
         if not all(is_constant(value) for value in node.inputs[_SETTINGS.get(node.op_type, slice(0))] if value):
             return "its weights or settings are computed"
+        if node.op_type in ("Softmax", "LogSoftmax") and _count_classes(node) > LONGEST_SIDE:
+            return f"a softmax over more than {LONGEST_SIDE} classes is reported to be wrong on a board"
         computed = [value for value in (*node.inputs, *node.outputs) if value and value.name and not is_constant(value)]
         for value in computed:
             sizes, kind = shape(value), dtype(value)
@@ -100,7 +108,7 @@ class RknnSupport:
         return None
 
     def slow(self, node: ir.Node) -> bool:
-        return slow(node)
+        return may_speed_up(node)
 
     def forecast_work(self, nodes: Sequence[ir.Node], dtype: str) -> list[Work]:
         return list(forecast_work(nodes, dtype, find_array_size(self.name, dtype)))

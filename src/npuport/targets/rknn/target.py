@@ -6,11 +6,11 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from npuport import build_cache
 from npuport.bundle.manifest import Stage
 from npuport.operators.registry import is_custom, operators_in, use_of
 from npuport.runtime.rockchip.chips import CHIPS
 from npuport.targets.protocol import Build, Settings
-from npuport.targets.rknn import build_cache
 from npuport.targets.rknn.build import RknnBuild
 from npuport.targets.rknn.export import export, move_scaling_to_runtime
 from npuport.targets.rknn.support import RknnSupport

@@ -1,4 +1,4 @@
-"""Keeps what the compiler and the simulator made of a stage, by its content, so that no build is done twice."""
+"""Keeps what a compiler, a simulator or a whole conversion has made, by content, so that nothing is done twice."""
 
 import contextlib
 import hashlib
@@ -29,9 +29,13 @@ def _root() -> Path:
     return cache_folder() / "builds"
 
 
+def is_off() -> bool:
+    return bool(os.environ.get(OFF_VARIABLE))
+
+
 def fetch(key: str) -> Path | None:
     entry = _root() / key
-    if os.environ.get(OFF_VARIABLE):
+    if is_off():
         return None
     try:
         os.utime(entry)
@@ -43,7 +47,7 @@ def fetch(key: str) -> Path | None:
 def store(key: str, fill: Callable[[Path], object]) -> None:
     """Make an entry whole or not at all. A cache that cannot be written only costs time."""
     global _stored_since_trim
-    if os.environ.get(OFF_VARIABLE):
+    if is_off():
         return
     with contextlib.suppress(OSError):
         _root().mkdir(parents=True, exist_ok=True)
