@@ -17,6 +17,7 @@ __all__ = [
     "detect",
     "frames",
     "load",
+    "ocr",
     "segment",
     "speak",
     "verify",
@@ -32,6 +33,7 @@ _HOMES = {
     "verify": "workflows.verify",
     "classify": "tasks.classify",
     "detect": "tasks.detect",
+    "ocr": "tasks.ocr",
     "segment": "tasks.segment",
     "speak": "tasks.synthesis",
     "frames": "tasks.footage",
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from npuport.tasks.classify import classify
     from npuport.tasks.detect import detect
     from npuport.tasks.footage import frames
+    from npuport.tasks.ocr import ocr
     from npuport.tasks.segment import segment
     from npuport.tasks.synthesis import speak
     from npuport.workflows.convert import convert

@@ -40,7 +40,7 @@ class Request:
     annotations: str | Path | None = None  # the samples' true boxes, classes or transcripts
     tokens: str | Path | None = None
     front_end: str | None = None
-    lengths: Sequence[float] | None = None  # of the buckets, in seconds
+    lengths: Sequence[float] | None = None  # of the buckets: seconds of audio, tokens of text, or pixels of a line
     language: str | None = None
     vocoder: str | Path | None = None
     exact: bool = False  # turns off a recipe's approximations
@@ -48,6 +48,9 @@ class Request:
     translations: Mapping[Any, Any] | None = None  # PyTorch operator -> onnxscript function
     input: str | None = None  # "uint8" makes the bundle take NHWC pixels
     operators: Sequence["Operator"] = ()  # no option: the packages that `op` names, once they are built
+    _: KW_ONLY
+    recognizer: str | Path | None = None  # for OCR, where the model is the detector
+    classifier: str | Path | None = None  # for OCR: tells whether a line is upside down
 
     @property
     def image_sides(self) -> Sequence[int]:

@@ -63,6 +63,8 @@ def command(
     lengths: Annotated[str | None, Option(metavar="SECONDS,...", help="A speech model's bucket lengths.")] = None,
     language: Annotated[str | None, Option(help="The language of the sample recordings.")] = None,
     vocoder: Annotated[str | None, Option(metavar="MODEL", help="The vocoder for F5-TTS.")] = None,
+    recognizer: Annotated[str | None, Option(metavar="MODEL", help="For OCR: the network that reads lines.")] = None,
+    classifier: Annotated[str | None, Option(metavar="MODEL", help="For OCR: the one that turns them upright.")] = None,
     exact: Annotated[bool, Option("--exact", help="Turn off approximations, such as an 8-bit decoder.")] = False,
     cpu: Annotated[
         Texts, Option(metavar="PATTERN", help="Keep these nodes, or this operator type, on the CPU.")

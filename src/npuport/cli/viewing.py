@@ -1,4 +1,4 @@
-"""What `classify`, `detect` and `segment` share: going through the files, printing, and saving what is drawn."""
+"""What the commands on images share: going through the files, printing, and saving what is drawn."""
 
 import contextlib
 import itertools
@@ -40,6 +40,8 @@ class FrameResult:
     text: str
     draw: Callable[[], "Image"]
     mask: Callable[[], "Image"] | None = None
+    lines: Sequence[str] = ()
+    """They are printed under `text`."""
 
 
 def view(
@@ -53,6 +55,7 @@ def view(
     """A broken file gets a message, and the others go on."""
     import npuport
     from npuport.tasks.footage import files_in
+    from npuport.tasks.interface import check_task
     from npuport.tasks.vision import task_of
 
     failures = []
@@ -70,7 +73,7 @@ def view(
         with reported():
             files += [path] if is_live(path) else files_in(Path(path))
     with npuport.load(bundle) as model:
-        task_of(model, kind)
+        (check_task if kind == "ocr" else task_of)(model, kind)
         for file, stem in zip(files, _stems([Path(name_of(file)) for file in files], kind, output), strict=True):
             with reported():
                 _view_file(file, lambda image: look(model, image), stem, as_json)
@@ -118,5 +121,6 @@ def _view_file(source: str | Path, look: Callable[["Image"], FrameResult], stem:
                         fields["mask"] = mask = f"{stem}.png"
                         with write_atomically(Path(mask)) as draft:
                             result.mask().save(draft)
-            line = f"{file}{'' if frame.index is None else f', frame {frame.index}'}: {result.text}"
-            print(json.dumps({**fields, **result.fields}) if as_json else printable(line), flush=True)
+            heading = f"{file}{'' if frame.index is None else f', frame {frame.index}'}: {result.text}"
+            text = "\n".join(map(printable, (heading, *result.lines)))
+            print(json.dumps({**fields, **result.fields}) if as_json else text, flush=True)

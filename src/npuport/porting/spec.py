@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from npuport.bundle.manifest import Precision
 from npuport.bundle.task import TaskSpec
@@ -31,6 +32,8 @@ class GraphSpec:
     """How often a typical use of the bundle runs this graph."""
     pads: bool = True
     """False where a task fills the buckets itself, so that nothing tries zeros."""
+    resizes: bool = True
+    """False where a sample that is cut or repeated to other shapes would be no valid input."""
     keep_original: bool = False
     """The ONNX file is the whole original, against which `verify` can run new samples.
 
@@ -59,6 +62,8 @@ class ModelSpec:
     warnings: Sequence[str] = ()
     reference: str | None = None
     """What the graphs are compared with, where that is not the user's own model."""
+    framework: Literal["pytorch", "onnxruntime"] = "pytorch"
+    """What runs the graphs' `eager` references."""
     task_outputs: Sequence[str] = ()
     """The outputs that the task decodes by name."""
     judge_used: Callable[[Model], TaskParity] | None = None

@@ -43,7 +43,8 @@ class TorchRunner:
         """Nothing is open."""
 
 
-def stored(feeds: Mapping[str, Tensors], scratch: Path) -> Samples:
+def stored(named: Mapping[str, Tensors] | Iterable[tuple[str, Tensors]], scratch: Path) -> Samples:
+    feeds = dict(named)
     ports = [Port(name, array.dtype.name, None) for name, array in next(iter(feeds.values())).items()]
     return collect({label: feed.copy for label, feed in feeds.items()}, ports, {}, {}, scratch)
 

@@ -33,6 +33,8 @@ FAMILY_OPTIONS = (
     "lengths",
     "language",
     "vocoder",
+    "recognizer",
+    "classifier",
 )
 
 
@@ -53,6 +55,8 @@ class Recipe:
     """For `verify`: the task's gate on the request's samples, and what its reference is."""
     takes_others: bool = False
     """Whether --task may ask for it on a model that it does not recognise."""
+    stored_original: str | None = None
+    """A file in its bundles from which `judge_bundle` gets the original, if they hold that."""
 
 
 Judge = Callable[[TaskSamples, Model], TaskParity]

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from npuport.arrays import Array
 from npuport.tasks.detect import VISIBLE, Detection
+from npuport.tasks.ocr import TextLine
 
 _SHEET_SIDE = 1024
 # Between COCO's 17 keypoints of a person: the face, the arms, the trunk and the legs.
@@ -44,6 +45,16 @@ def _draw_keypoints(
             pen.line([seen[first], seen[second]], colour, line)
     for x, y in seen.values():
         pen.ellipse((x - 1.5 * line, y - 1.5 * line, x + 1.5 * line, y + 1.5 * line), "white", colour)
+
+
+def with_text_lines(image: Image.Image, lines: Sequence[TextLine]) -> Image.Image:
+    """Pillow's own font has only Latin letters, so a line in another script is tagged with its number alone."""
+    image = image.copy()
+    pen, width = ImageDraw.Draw(image), max(round(max(image.size) / 480), 1)
+    for number, line in enumerate(lines, 1):
+        pen.line([*line.corners, line.corners[0]], _colour(number), width, "curve")
+        _tag(image, line.corners[0], f"{number} {line.text * line.text.isascii()}", _colour(number))
+    return image
 
 
 def with_caption(image: Image.Image, text: str) -> Image.Image:

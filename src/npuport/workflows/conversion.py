@@ -194,7 +194,7 @@ class _Attempt:
             engine=pool.target.engine,
             reference=spec.reference
             or (PYTORCH if eager else describe_onnx((s.path for s in made), self._options.operators)),
-            framework="pytorch" if eager else "onnxruntime",
+            framework=spec.framework if eager else "onnxruntime",
         )
         warnings = [*spec.warnings, *self._notes, *(w for ported in self._ported.values() for w in ported.warnings)]
         warnings += self._reporter.warnings

@@ -147,6 +147,7 @@ def _judge_by_recipe(
     )
     if not (recipe and recipe.judge_bundle):
         raise InputError("This bundle's task cannot run new samples through its original. Leave out --samples.")
+    stored = stored or recipe.stored_original
     named = original.model or (stored and bundle.file(stored)) or pin_name(manifest.model, manifest.revision)
     if not named:
         raise InputError(f"The bundle lacks its whole original, {manifest.model}. Name that with --original.")

@@ -36,15 +36,20 @@ def padded_cases(
     return [make_case(label, partial(fit, index), reference, scratch) for index, label in enumerate(samples.names)]
 
 
-def fixed_cases(samples: Samples, reference: Runner, shapes: InputShapes, scratch: Path) -> list[Case]:
+def fixed_cases(samples: Samples, reference: Runner, shapes: InputShapes, scratch: Path, resizes: bool) -> list[Case]:
     own = [index for index, seen in enumerate(samples.shapes) if fits(seen, shapes)]
-    others = [index for index in range(len(samples)) if index not in own][: max(LEAST_CASES - len(own), 0)]
+    others = [index for index in range(len(samples)) if index not in own][: max(LEAST_CASES - len(own), 0) * resizes]
     cases = make_cases(samples, reference, scratch, own)
     return cases + [_resized(samples, index, shapes, reference, scratch) for index in others]
 
 
 def open_cases(
-    samples: Samples, reference: Runner, shapes: Mapping[str, OpenShape], sizes: Sequence[InputShapes], scratch: Path
+    samples: Samples,
+    reference: Runner,
+    shapes: Mapping[str, OpenShape],
+    sizes: Sequence[InputShapes],
+    scratch: Path,
+    resizes: bool,
 ) -> list[Case]:
     """The samples, each of the `sizes`, and shapes between those; the smallest first."""
     cases = make_cases(samples, reference, scratch, (i for i, seen in enumerate(samples.shapes) if fits(seen, shapes)))
@@ -52,7 +57,7 @@ def open_cases(
     for each in sizes:
         if not any(fits(case.shapes, each) for case in cases):
             cases.append(_resized(samples, len(cases) % len(samples), each, reference, scratch))
-    for index, each in enumerate(shapes_between(sizes, max(LEAST_CASES - len(cases), LEAST_BETWEEN))):
+    for index, each in enumerate(shapes_between(sizes, max(LEAST_CASES - len(cases), LEAST_BETWEEN) * resizes)):
         # Many models take only multiples of some size.
         with contextlib.suppress(InputError):
             cases.append(_resized(samples, index % len(samples), each, reference, scratch))

@@ -113,22 +113,17 @@ class _GraphDriver:
 
     def port(self) -> PortedGraph:
         """Where the shapes vary and the target allows it, as one bucket with open axes; otherwise a bucket a shape."""
-        samples, scratch, stored, gaps = (
-            self._spec.source.samples,
-            self._pool.scratch,
-            self._stored,
-            self._size_limits.gaps,
-        )
+        stored, gaps = self._stored, self._size_limits.gaps
         branches = f"The model's code branches on a size, and its export holds only where {gaps}."
         warnings = [f"{branches} The bundle takes its buckets' shapes only."] if gaps else []
         if stored and _is_open((sizes := _stored_buckets(stored, self._spec.source))[0]):
             if gaps:
                 raise PortError(f"{branches} The plan leaves that size open. Convert without --plan.")
-            return self._port_buckets(sizes, [open_cases(samples, self._reference, sizes[0], self._seen(), scratch)])
+            return self._port_buckets(sizes, [self._open_cases(sizes[0])])
         # The sizes of a custom operator are fixed in the manifest.
         may_open = self._pool.target.has_open_axes and not (stored or self._settings.operators or gaps)
         if may_open and len(seen := self._seen()) > 1 and (shapes := opened(seen)):
-            cases = open_cases(samples, self._reference, shapes, seen, scratch)
+            cases = self._open_cases(shapes)
             try:
                 if not any(None in shapes[name] for name in self._find_state(cases[0])):
                     return self._port_buckets([shapes], [cases])
@@ -142,6 +137,10 @@ class _GraphDriver:
         ported = self._port_fixed(_stored_buckets(stored, self._spec.source), stored.padding) if stored else None
         ported = ported or self._port_few_buckets() or self._port_fixed(self._choose_buckets(), None)
         return replace(ported, warnings=[*warnings, *ported.warnings])
+
+    def _open_cases(self, shapes: Mapping[str, OpenShape]) -> list[Case]:
+        spec = self._spec
+        return open_cases(spec.source.samples, self._reference, shapes, self._seen(), self._pool.scratch, spec.resizes)
 
     def _port_few_buckets(self) -> PortedGraph | None:
         """For samples of many lengths, if padding holds on the original and on the builds."""
@@ -163,7 +162,7 @@ class _GraphDriver:
         cases = [
             padded_cases(samples, reference, each, padding, scratch)
             if padding
-            else fixed_cases(samples, reference, each, scratch)
+            else fixed_cases(samples, reference, each, scratch, self._spec.resizes)
             for each in sizes
         ]
         return self._port_buckets(sizes, cases, padding)

@@ -1,0 +1,1 @@
+"""PP-OCR: a detector, an optional orientation classifier and a recognizer."""

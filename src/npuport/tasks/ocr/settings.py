@@ -1,0 +1,34 @@
+"""What an OCR bundle records for its task, and the names of its graphs and files."""
+
+from pydantic import BaseModel, ConfigDict, FiniteFloat, PositiveFloat, PositiveInt
+
+DETECTOR, CLASSIFIER, RECOGNIZER = "detector", "classifier", "recognizer"
+CHARACTERS = "characters.json"
+"""What each of the recognizer's classes writes. Class 0 is the blank of CTC."""
+
+
+class Network(BaseModel):
+    """It takes BGR in NCHW, as (pixel - mean) / std."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    input: str
+    output: str
+    sizes: tuple[tuple[PositiveInt, PositiveInt | None], ...] = ()
+    """The height and width of each bucket, the smallest first. With none it takes any size, and with None any width."""
+    mask: str | None = None
+    """A detector's second input. For each square of 32 pixels, it is 1 in the page and 0 in the padding."""
+    classes_first: bool = False
+    """Whether a recognizer's output is (1, classes, frames), as an NPU computes it, and not (1, frames, classes)."""
+    mean: tuple[FiniteFloat, ...] = (127.5,)
+    std: tuple[PositiveFloat, ...] = (127.5,)
+
+
+class OcrSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    detector: Network | None
+    classifier: Network | None
+    """Its output is the logits of "upright" and "upside down"."""
+    recognizer: Network
+    """Its output is logits."""
