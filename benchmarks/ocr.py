@@ -45,7 +45,9 @@ def main():
     for kind in ("", "page", "photo"):
         if chosen := [row for row, file in zip(rows, files, strict=True) if file.name.startswith(kind)]:
             (characters, peer_seconds), *totals = np.sum(chosen, axis=0)
-            print(f"{len(chosen)} {kind or 'image'}s, {characters:.0f} characters, {peer_seconds / len(chosen):.2f} s each")
+            print(
+                f"{len(chosen)} {kind or 'image'}s, {characters:.0f} characters, {peer_seconds / len(chosen):.2f} s each"
+            )
             for name, (count, seconds) in zip(given.bundles, totals, strict=True):
                 print(f"  {name}: {count / characters:.2%} differ, in {seconds / peer_seconds:.2f} of that time")
 

@@ -15,6 +15,7 @@ __all__ = [
     "classify",
     "convert",
     "detect",
+    "embed",
     "frames",
     "load",
     "ocr",
@@ -33,6 +34,7 @@ _HOMES = {
     "verify": "workflows.verify",
     "classify": "tasks.classify",
     "detect": "tasks.detect",
+    "embed": "tasks.embed",
     "ocr": "tasks.ocr",
     "segment": "tasks.segment",
     "speak": "tasks.synthesis",
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
     from npuport.loading import load
     from npuport.tasks.classify import classify
     from npuport.tasks.detect import detect
+    from npuport.tasks.embed import embed
     from npuport.tasks.footage import frames
     from npuport.tasks.ocr import ocr
     from npuport.tasks.segment import segment

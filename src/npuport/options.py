@@ -13,8 +13,8 @@ from npuport.errors import InputError
 if TYPE_CHECKING:
     from npuport.operators.registry import Operator
 
-Given = str | Path | Sequence[Mapping[str, Any]]
-"""Samples: a folder, a file, or arrays by input name."""
+Given = str | Path | Sequence[Any]
+"""Samples: a folder, a file, a list of arrays by input name, or for a text model a list of texts."""
 Shapes = Mapping[str, Sequence[int | Sequence[int]]]
 
 

@@ -62,6 +62,8 @@ class ModelSpec:
     warnings: Sequence[str] = ()
     reference: str | None = None
     """What the graphs are compared with, where that is not the user's own model."""
+    headlines: Sequence[str] = ()
+    """Warnings that belong at the top of a summary."""
     framework: Literal["pytorch", "onnxruntime"] = "pytorch"
     """What runs the graphs' `eager` references."""
     task_outputs: Sequence[str] = ()

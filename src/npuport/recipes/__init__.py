@@ -57,10 +57,11 @@ def _build_any_spec(
             refuse_options(request, recipe.options, recipe.family)
             return recipe.build_spec(request, files, support, precision, scratch)
     elif request.task not in (NO_TASK, *PER_OBJECT) and not find_task(request.task):
-        names = ", ".join(sorted({*PER_OBJECT, *(task.name for task in TASKS)}))
-        raise InputError(f'There is no task "{request.task}". For pictures the tasks are: {names}.')
+        names = ", ".join(sorted({*PER_OBJECT, *(task.name for task in TASKS), *(recipe.task for recipe in RECIPES)}))
+        raise InputError(f'There is no task "{request.task}". The tasks are: {names}.')
     refuse_options(request, _FOR_A_TASK, "this model", "Is --task missing?")
-    return _build_plain_spec(request, support, scratch)
+    spec = _build_plain_spec(request, support, scratch)
+    return replace(spec, headlines=[each for recipe in RECIPES if recipe.advise and (each := recipe.advise(files))])
 
 
 def _build_plain_spec(request: Request, support: Support, scratch: Path) -> ModelSpec:

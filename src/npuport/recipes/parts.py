@@ -1,7 +1,8 @@
 """The graphs that a model is cut into: as sources for the loop, and as the original runs them."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,11 @@ import numpy as np
 
 from npuport.arrays import Array, Runner, Tensors
 from npuport.errors import require
-from npuport.sources import Port, Source
-from npuport.sources.models import onnx_file
+from npuport.sources import Port, Request, Source
+from npuport.sources.models import onnx_file, torch_module
 from npuport.sources.samples import Samples, collect
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,17 @@ def stored(named: Mapping[str, Tensors] | Iterable[tuple[str, Tensors]], scratch
     feeds = dict(named)
     ports = [Port(name, array.dtype.name, None) for name, array in next(iter(feeds.values())).items()]
     return collect({label: feed.copy for label, feed in feeds.items()}, ports, {}, {}, scratch)
+
+
+def export_module(name: str, module: Any, feeds: Mapping[str, Tensors], synthetic: bool, scratch: Path) -> Source:
+    """A PyTorch module that takes its inputs by name, with itself as the reference."""
+    from npuport.sources.models import torch_export
+
+    log.info("Exporting the graph %s to ONNX", name)
+    samples, model = stored(feeds, scratch), torch_module.from_object(module)
+    assert model
+    path, eager, guards = torch_export.export(model, samples, {}, Request(module), scratch)
+    return replace(source_of(name, path, samples, synthetic, eager), guards=guards)
 
 
 def source_of(name: str, path: Path, samples: Samples, synthetic: bool, eager: Runner | None = None) -> Source:

@@ -55,6 +55,8 @@ class Recipe:
     """For `verify`: the task's gate on the request's samples, and what its reference is."""
     takes_others: bool = False
     """Whether --task may ask for it on a model that it does not recognise."""
+    advise: Callable[[ModelFiles | None], str | None] | None = None
+    """For a model that is converted without it: what the user should know, if it is of this family."""
     stored_original: str | None = None
     """A file in its bundles from which `judge_bundle` gets the original, if they hold that."""
 

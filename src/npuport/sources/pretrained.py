@@ -18,6 +18,8 @@ class Pretrained:
     location: str
     config: dict[str, Any]
     has_processor: bool = False
+    has_modules: bool = False
+    """Whether it has the modules.json of sentence-transformers."""
 
     @property
     def is_whisper(self) -> bool:
@@ -55,5 +57,6 @@ def read_pretrained(files: ModelFiles | None) -> Pretrained | None:
     with contextlib.suppress(OSError, ValueError, TypeError):
         if config := files.first("config.json"):
             has_processor = not {"preprocessor_config.json", "processor_config.json"}.isdisjoint(files.names)
-            return Pretrained(files.label, str(location), dict(json.loads(config.read_bytes())), has_processor)
+            fields = dict(json.loads(config.read_bytes()))
+            return Pretrained(files.label, str(location), fields, has_processor, "modules.json" in files.names)
     return None

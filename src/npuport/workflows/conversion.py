@@ -209,6 +209,7 @@ class _Attempt:
         precision = "int8" if quantized and precision == "fp16" else precision
         builds = (each.deployment for ported in self._ported.values() for each in ported.verified_builds[-1:])
         headlines = [
+            *spec.headlines,
             *filter(None, (warn_of_pieces(each.plan, each.parts) for each in builds)),
             *[_QUANTIZED] * quantized,
         ]

@@ -53,7 +53,7 @@ def _list_facts(options: ConvertOptions, spec: ModelSpec, target: Target) -> Ite
     code = sorted(file for file in package.rglob("*.*") if file.suffix != ".pyc" and file.is_file())
     facts = [
         {name: value for name, value in chosen.items() if name not in _UNKEYED},
-        (spec.name, spec.revision, spec.task, spec.warnings, source.synthetic, source.samples.names),
+        (spec.name, spec.revision, spec.task, spec.warnings, spec.headlines, source.synthetic, source.samples.names),
         (target.engine, dict(target.tools), list(map(importlib.metadata.version, _LIBRARIES))),
         list(map(digest, (source.path, *weights, *code))),
     ]

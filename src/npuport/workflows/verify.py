@@ -61,8 +61,8 @@ def verify(
     With `arm`, its ncnn stages run on the ARM kernels of stock ncnn with default options, as they would in an app. That
     takes qemu, unless this CPU has those kernels. With `vulkan`, they run on this machine's GPU.
 
-    A speech bundle lacks its whole original, so new samples need `original`, with `tokens` and `vocoder` as `convert`
-    took them. A model from the hub is found by its name.
+    A bundle for speech, embeddings or generation lacks its whole original, so new samples need `original`, with
+    `tokens` and `vocoder` as `convert` took them. A model from the hub is found by its name.
     """
     opened = read_bundle(bundle)
     with check_run_options(opened, RunOptions()).open_engines_to_verify(opened, arm, vulkan) as engines:
@@ -79,7 +79,9 @@ def verify_on(
     recorded, original = read_parity(bundle), original or Original()
     by_recipe = samples is not None and _needs_recipe(bundle, samples)
     if any(original) and not by_recipe:
-        raise InputError("--original, --tokens and --vocoder are for a speech bundle, and go with --samples.")
+        raise InputError(
+            "--original, --tokens and --vocoder are for a bundle of several graphs, and go with --samples."
+        )
     if samples is not None and by_recipe:
         found = _judge_by_recipe(bundle, samples, original, recorded, open_model)
     elif samples is not None:

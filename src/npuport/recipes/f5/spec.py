@@ -1,11 +1,10 @@
 """Cuts F5-TTS into a text graph for the CPU, and the DiT's step and the vocoder for the accelerator."""
 
 import itertools
-import logging
 import math
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,12 +23,11 @@ from npuport.recipes.f5 import network
 from npuport.recipes.f5.checkpoint import read_checkpoint, read_vocoder
 from npuport.recipes.f5.layout import count
 from npuport.recipes.f5.upstream import build_upstream, sample_upstream
-from npuport.recipes.parts import Direct, TorchRunner, source_of, stored
+from npuport.recipes.parts import Direct, TorchRunner, export_module
 from npuport.recipes.recordings import Recording, find_recordings, load_recordings
 from npuport.runtime.model import Model
 from npuport.sources import Request, Source
 from npuport.sources.files import ModelFiles
-from npuport.sources.models import torch_export, torch_module
 from npuport.tasks.synthesis import f5_text
 from npuport.tasks.synthesis.f5 import LOUDNESS, bucket_for, token_ids, vocode
 from npuport.tasks.synthesis.f5_flow import (
@@ -61,8 +59,6 @@ UPSTREAM_REFERENCE = (
 OWN_REFERENCE = "npuport's own PyTorch implementation of F5-TTS with the checkpoint's weights, and not upstream's code"
 # Rounding in fp16 adds up alike over few steps or many, and on the simulator each takes long.
 JUDGED_STEPS = {"fp16": 7, "int8": 16, "auto": 16}
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -147,12 +143,7 @@ class F5Recipe:
         return Prompt(self._original, utterance.voice, utterance.ids, len(utterance.mel), utterance.bucket)
 
     def _export(self, name: str, feeds: Mapping[str, Tensors]) -> Source:
-        log.info("Exporting the graph %s to ONNX", name)
-        module = self._modules[name]
-        kept, model = stored(feeds, self._scratch), torch_module.from_object(module)
-        assert model
-        path, eager, _ = torch_export.export(model, kept, {}, Request(module), self._scratch)
-        return source_of(name, path, kept, self._synthetic, eager)
+        return replace(export_module(name, self._modules[name], feeds, self._synthetic, self._scratch), guards=None)
 
     @property
     def reference(self) -> str:

@@ -6,16 +6,14 @@ import json
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
 from npuport.arrays import Array
-from npuport.errors import InputError
 from npuport.options import Request
 from npuport.parity.record import Example, Metric, TaskParity
+from npuport.recipes.image_samples import read_images, render_text
 from npuport.recipes.images import find_worst
 from npuport.recipes.ocr.original import Original
 from npuport.runtime.model import Model
-from npuport.sources.samples import find
 from npuport.tasks.ocr import TextLine, ocr, read_image
 from npuport.tasks.ocr.settings import CHARACTERS
 from npuport.tasks.pictures import Picture, pixels_of
@@ -26,27 +24,13 @@ MOST_CHARACTERS, MOST_LINES = (1.0, 2.0), (2.0, 4.0)
 FREE_CHARACTERS, FREE_LINES = 3, 1
 # Text that both read with a lower score is a guess, and is not compared.
 SURE = 0.9
-_SENTENCES = ("Invoice 2048 was paid on 17 May", "The quick brown fox jumps", "Meter reading: 053971 kWh", "OPEN 9-18")
 
 Pair = tuple[TextLine | None, TextLine | None]
 
 
 def list_pages(request: Request, whole: bool) -> dict[str, Picture]:
     """The samples, or else rendered text: pages if `whole`, and otherwise single lines."""
-    if request.samples is None:
-        return {f"rendered text {number + 1}": _render(number, 6 if whole else 1) for number in range(8)}
-    if (found := find(request.samples)).kind != "pictures":
-        raise InputError("The samples for OCR are images: whole pages, or single lines for a recognizer alone.")
-    return dict(zip(found.items, found.files, strict=True))
-
-
-def _render(number: int, rows: int) -> Image.Image:
-    size = 20 + 2 * number
-    page = Image.new("RGB", (18 * size, 2 * size * rows), (255 - 9 * number,) * 3)
-    for row in range(rows):
-        text = _SENTENCES[(number + row) % len(_SENTENCES)]
-        ImageDraw.Draw(page).text((size, (2 * row + 0.4) * size), text, "black", ImageFont.load_default(size))
-    return page
+    return read_images(request) or {f"rendered text {n + 1}": render_text(n, 6 if whole else 1) for n in range(8)}
 
 
 def read_pages(original: Original, characters: Sequence[str], pages: Mapping[str, Picture]) -> list[list[TextLine]]:

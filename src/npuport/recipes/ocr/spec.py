@@ -42,7 +42,7 @@ MASK = "mask"
 # These hold an image of up to 16:9, either way round, at the size that the detector sees. Larger ones take tiles.
 DETECTOR_SIZES = ((736, 1312), (1312, 736))
 LINE_WIDTHS = (320, 640, 1280)
-MOST_PAGES, MOST_LINES_A_PAGE, TYPICAL_LINES = 64, 16, 10
+MOST_LINES_A_PAGE, TYPICAL_LINES = 16, 10
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +55,7 @@ class OcrRecipe:
         recognizer, settings = original.networks[RECOGNIZER], original.settings
         self._characters = read_characters(recognizer.path, request.tokens, recognizer.classes)
         self._detector, self._recognizer = self._choose_detector(), self._choose_recognizer()
-        pages = list(list_pages(request, whole=bool(settings.detector)).items())
-        self._pages = dict(pages[:: math.ceil(len(pages) / MOST_PAGES)])
+        self._pages = list_pages(request, whole=bool(settings.detector))
         log.info("Reading %d images with the original", len(self._pages))
         self._expected: list[list[TextLine]] = []
         by_page: list[list[Array]] = []
@@ -162,7 +161,9 @@ class OcrRecipe:
             last.CopyFrom(onnx.helper.make_node("Identity", last.input, last.output, last.name))
         if role == RECOGNIZER and self._recognizer.classes_first:
             makers[original.output].output[0] = frames_first = f"{original.output}/frames_first"
-            model.graph.node.append(onnx.helper.make_node("Transpose", [frames_first], [original.output], perm=[0, 2, 1]))
+            model.graph.node.append(
+                onnx.helper.make_node("Transpose", [frames_first], [original.output], perm=[0, 2, 1])
+            )
             model.graph.output[0].type.tensor_type.ClearField("shape")
             del model.graph.value_info[:]
         onnx.save(model, path := self._folder / f"{role}.onnx")

@@ -21,6 +21,7 @@ from npuport.tasks import pictures
 log = logging.getLogger(__name__)
 
 _DETECTIONS = ("logits", "pred_boxes")
+GRAY_LEVELS = 2
 
 
 def require_libraries() -> tuple[Any, Any]:
@@ -89,29 +90,44 @@ def detections_only(model: TorchModel) -> TorchModel:
 
 def _as_its_processor(name: str, config: Mapping[str, Any], defaults: Defaults, trust_code: bool) -> Defaults:
     """A processor's class adds settings that its config omits, and may do more than settings can say."""
-    auto = require("transformers.models.auto.image_processing_auto", "torch").AutoImageProcessor
-    probe = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 13, 3), np.uint8)).resize((500, 375))
     try:
-        location, revision = split_revision(name.removeprefix("hf:"))
-        processor = auto.from_pretrained(location, **revision, backend="pil", trust_remote_code=trust_code)
-        defaults = defaults_from(config, processor.to_dict())
-        if defaults.kind == "detect" and not processor.size.get("height"):
-            probe = probe.resize(defaults.picture["sizes"][0][::-1])  # the one size at which the two can agree
-        theirs = processor(probe, return_tensors="np")["pixel_values"]
+        defaults, agrees = try_processor(name.removeprefix("hf:"), config, trust_code)
     except Exception as error:
         log.warning("Pictures follow the config of %s, unchecked: its processor does not run (%r).", name, error)
         return defaults
-    if defaults.picture.get("sizes"):
-        preparation = PicturePreparation(input="", **defaults.picture)
-        ours = pictures.prepare(probe, preparation)
-        if ours.shape == theirs.shape and np.abs(ours - theirs).max() * min(preparation.std) <= 2:  # grey levels
-            return defaults
+    if agrees:
+        return defaults
     log.warning(
         "The processor of %s does more than resize, crop and scale. Pictures are prepared only roughly, and the "
         "bundle gets no task. Prepare its inputs with that processor.",
         name,
     )
     return Defaults(picture=defaults.picture)
+
+
+def try_processor(location: str, config: Mapping[str, Any], trust_code: bool) -> tuple[Defaults, bool]:
+    """The settings of a model's image processor, and whether npuport makes the same input with them."""
+    auto = require("transformers.models.auto.image_processing_auto", "torch").AutoImageProcessor
+    probe = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 13, 3), np.uint8)).resize((500, 375))
+    location, revision = split_revision(location)
+    processor = auto.from_pretrained(location, **revision, backend="pil", trust_remote_code=trust_code)
+    defaults = defaults_from(config, processor.to_dict())
+    if defaults.kind == "detect" and not processor.size.get("height"):
+        probe = probe.resize(defaults.picture["sizes"][0][::-1])  # the one size at which the two can agree
+    theirs = processor(probe, return_tensors="np")["pixel_values"]
+    if not defaults.picture.get("sizes"):
+        return defaults, False
+    ours = pictures.prepare(probe, preparation := PicturePreparation(input="", **defaults.picture))
+    return defaults, ours.shape == theirs.shape and np.abs(ours - theirs).max() * min(preparation.std) <= GRAY_LEVELS
+
+
+def read_preparation(name: str, location: str, config: Mapping[str, Any], trust_code: bool) -> Mapping[str, Any]:
+    """For a task that cannot do without: the fields of the PicturePreparation that does what the processor does."""
+    with explained(f"the image processor of {name}"):
+        defaults, agrees = try_processor(location, config, trust_code)
+    if not agrees:
+        raise InputError(f"The processor of {name} does more than resize, crop and scale an image, and npuport cannot.")
+    return defaults.picture
 
 
 @contextlib.contextmanager

@@ -1,0 +1,1 @@
+"""Embedding models: sentence-transformers, image encoders, and CLIP with both of its towers."""
