@@ -2,8 +2,8 @@
 
     python benchmarks/ocr.py IMAGES BUNDLE...
 
-The bundles are converted from the three networks that RapidOCR ships. ocr_pages.py writes the images. Both tools have two
-threads, and read each image in turn. A time from the simulator means nothing.
+The bundles are converted from the three networks that RapidOCR ships. ocr_pages.py writes the images. Both tools have
+two threads, and read each image in turn. A time from the simulator means nothing.
 """
 
 import argparse
@@ -45,9 +45,7 @@ def main():
     for kind in ("", "page", "photo"):
         if chosen := [row for row, file in zip(rows, files, strict=True) if file.name.startswith(kind)]:
             (characters, peer_seconds), *totals = np.sum(chosen, axis=0)
-            print(
-                f"{len(chosen)} {kind or 'image'}s, {characters:.0f} characters, {peer_seconds / len(chosen):.2f} s each"
-            )
+            print(f"{len(chosen)} {kind or 'image'}s, {characters:.0f} characters, {peer_seconds:.1f} s")
             for name, (count, seconds) in zip(given.bundles, totals, strict=True):
                 print(f"  {name}: {count / characters:.2%} differ, in {seconds / peer_seconds:.2f} of that time")
 

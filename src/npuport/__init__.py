@@ -17,6 +17,7 @@ __all__ = [
     "detect",
     "embed",
     "frames",
+    "generate",
     "load",
     "ocr",
     "segment",
@@ -35,6 +36,7 @@ _HOMES = {
     "classify": "tasks.classify",
     "detect": "tasks.detect",
     "embed": "tasks.embed",
+    "generate": "tasks.generation",
     "ocr": "tasks.ocr",
     "segment": "tasks.segment",
     "speak": "tasks.synthesis",
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from npuport.tasks.detect import detect
     from npuport.tasks.embed import embed
     from npuport.tasks.footage import frames
+    from npuport.tasks.generation import generate
     from npuport.tasks.ocr import ocr
     from npuport.tasks.segment import segment
     from npuport.tasks.synthesis import speak

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -17,6 +18,12 @@ class Runner(Protocol):
     def run(self, inputs: Mapping[str, Array]) -> Tensors: ...
 
     def close(self) -> None: ...
+
+
+def is_frozen(array: Any) -> bool:
+    """Whether the array that owns these values is read-only. A read-only view of a camera's buffer is not."""
+    owner = array if getattr(array, "base", None) is None else array.base
+    return isinstance(owner, np.ndarray) and owner.flags.owndata and not owner.flags.writeable
 
 
 def find_image_axes(shape: Shape) -> tuple[int, int] | None:

@@ -51,6 +51,9 @@ class Request:
     _: KW_ONLY
     recognizer: str | Path | None = None  # for OCR, where the model is the detector
     classifier: str | Path | None = None  # for OCR: tells whether a line is upside down
+    decoder: str | None = None  # where a cached decoder runs: "cpu" or "accelerator"
+    max_tokens: int | None = None  # that a decoder can write
+    planned_decoder: str | None = None  # no option: where the plan that is replayed has the decoder
 
     @property
     def image_sides(self) -> Sequence[int]:

@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 from npuport.bundle.task import TaskSpec
 from npuport.errors import MissingError
 
-# Version 2 adds programs, and version 3 wires of pixels and the fills of padding. A bundle has the lowest version that
-# describes it, so older runtimes keep reading the rest.
-FORMAT_VERSIONS = (1, 2, 3, 4)
+# Version 2 adds programs, 3 wires of pixels and the fills of padding, 4 files for several buckets, and 5 cached
+# decoders. A bundle has the lowest version that describes it, so older runtimes keep reading the rest.
+FORMAT_VERSIONS = (1, 2, 3, 4, 5)
 
 Device = Literal["npu", "ncnn", "cpu"]
 Precision = Literal["fp16", "int8", "auto"]
@@ -252,9 +252,11 @@ class Graph(Figures):
     """Whether the scores that enter its TopK, ArgMax or NMS are compared, and then what is selected from them."""
 
 
-def choose_format_version(graphs: Collection[Graph]) -> int:
+def choose_format_version(graphs: Collection[Graph], task: TaskSpec | None = None) -> int:
     """A runtime of version 1 ignores fields that it does not know, so it must refuse a bundle that needs them."""
     stages = [stage for graph in graphs for bucket in graph.buckets for stage in bucket.stages]
+    if task and task.settings.get("step"):
+        return 5
     if any(stage.dynamic for stage in stages):
         return 4
     fills = any(graph.padding and graph.padding.fills for graph in graphs)

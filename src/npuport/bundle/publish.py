@@ -48,7 +48,8 @@ def publish(contents: Path, manifest: Manifest, output: Path) -> Manifest:
     """Make `output` a bundle of the files in `contents`. Returns the manifest, with their hashes and version."""
     names = sorted(path.relative_to(contents).as_posix() for path in contents.rglob("*") if path.is_file())
     names = [name for name in names if name not in _UNHASHED]
-    files, version = {name: digest(contents / name) for name in names}, choose_format_version(manifest.graphs.values())
+    files = {name: digest(contents / name) for name in names}
+    version = choose_format_version(manifest.graphs.values(), manifest.task)
     manifest = manifest.model_copy(update={"files": files, "format_version": version})
     (contents / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
     output = output.resolve()

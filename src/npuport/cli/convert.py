@@ -65,6 +65,8 @@ def command(
     vocoder: Annotated[str | None, Option(metavar="MODEL", help="The vocoder for F5-TTS.")] = None,
     recognizer: Annotated[str | None, Option(metavar="MODEL", help="For OCR: the network that reads lines.")] = None,
     classifier: Annotated[str | None, Option(metavar="MODEL", help="For OCR: the one that turns them upright.")] = None,
+    decoder: Annotated[str | None, Option(metavar="cpu|accelerator", help="Where a cached decoder runs.")] = None,
+    max_tokens: Annotated[int | None, Option(metavar="N", help="The most tokens that a decoder can write.")] = None,
     exact: Annotated[bool, Option("--exact", help="Turn off approximations, such as an 8-bit decoder.")] = False,
     cpu: Annotated[
         Texts, Option(metavar="PATTERN", help="Keep these nodes, or this operator type, on the CPU.")

@@ -79,6 +79,8 @@ class Plan(Record):
     built_in_tail: bool = False
     """Whether a CPU part that is the only one, and the last, runs in npuport's own runtime and not in ONNX Runtime."""
     int8: Quantisation | None = None
+    int8_weights: bool = False
+    """Whether matrices are in INT8 with no calibration, where the engine can round their inputs as it runs."""
     repairs: tuple[Repair, ...] = ()
 
     def adding(self, repair: Repair | None = None, **more: Any) -> "Plan":
@@ -114,6 +116,8 @@ class PlanFile(Record):
     graphs: dict[str, GraphPlan]
     operators: tuple[str, ...] = ()
     """The custom operators that were bound before the plans were made."""
+    decoder: str | None = "cpu"
+    """Where a cached decoder runs, if that was chosen. A plan of an earlier release has it on the CPU."""
 
 
 def read_plan(path: str | Path) -> PlanFile:

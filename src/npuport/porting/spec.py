@@ -28,6 +28,8 @@ class GraphSpec:
     """The whole graph is this one CPU stage, as it is and with its open shapes."""
     precision: Precision | None = None
     """Where it is not the conversion's."""
+    int8_weights: bool = False
+    """Its matrices go into INT8 with no calibration, and it is judged by the INT8 gate."""
     calls: float = 1
     """How often a typical use of the bundle runs this graph."""
     pads: bool = True
@@ -70,6 +72,8 @@ class ModelSpec:
     """The outputs that the task decodes by name."""
     judge_used: Callable[[Model], TaskParity] | None = None
     """The task's gate without the samples that are held out."""
+    decoder: str | None = None
+    """Where its cached decoder runs, if it has one."""
     revision: str | None = None
     """The commit of the model's repository on the hub."""
 

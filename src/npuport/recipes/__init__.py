@@ -60,8 +60,10 @@ def _build_any_spec(
         names = ", ".join(sorted({*PER_OBJECT, *(task.name for task in TASKS), *(recipe.task for recipe in RECIPES)}))
         raise InputError(f'There is no task "{request.task}". The tasks are: {names}.')
     refuse_options(request, _FOR_A_TASK, "this model", "Is --task missing?")
-    spec = _build_plain_spec(request, support, scratch)
-    return replace(spec, headlines=[each for recipe in RECIPES if recipe.advise and (each := recipe.advise(files))])
+    advice = [each for recipe in RECIPES if recipe.advise and (each := recipe.advise(files))]
+    for line in advice:
+        log.warning("%s", line)
+    return replace(_build_plain_spec(request, support, scratch), headlines=advice)
 
 
 def _build_plain_spec(request: Request, support: Support, scratch: Path) -> ModelSpec:

@@ -1,12 +1,13 @@
 """The graphs that a model is cut into: as sources for the loop, and as the original runs them."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from npuport.arrays import Array, Runner, Tensors
 from npuport.errors import require
@@ -52,14 +53,21 @@ def stored(named: Mapping[str, Tensors] | Iterable[tuple[str, Tensors]], scratch
     return collect({label: feed.copy for label, feed in feeds.items()}, ports, {}, {}, scratch)
 
 
-def export_module(name: str, module: Any, feeds: Mapping[str, Tensors], synthetic: bool, scratch: Path) -> Source:
-    """A PyTorch module that takes its inputs by name, with itself as the reference."""
+def export_module(
+    name: str,
+    module: Any,
+    feeds: Mapping[str, Tensors],
+    synthetic: bool,
+    scratch: Path,
+    finish: Callable[[ir.Model], ir.Model] = lambda model: model,
+) -> Source:
+    """A PyTorch module that takes its inputs by name, with itself as the reference. `finish` may change its graph."""
     from npuport.sources.models import torch_export
 
     log.info("Exporting the graph %s to ONNX", name)
     samples, model = stored(feeds, scratch), torch_module.from_object(module)
     assert model
-    path, eager, guards = torch_export.export(model, samples, {}, Request(module), scratch)
+    path, eager, guards = torch_export.export(model, samples, {}, Request(module), scratch, finish)
     return replace(source_of(name, path, samples, synthetic, eager), guards=guards)
 
 

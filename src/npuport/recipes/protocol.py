@@ -35,6 +35,8 @@ FAMILY_OPTIONS = (
     "vocoder",
     "recognizer",
     "classifier",
+    "decoder",
+    "max_tokens",
 )
 
 

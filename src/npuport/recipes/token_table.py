@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from npuport.errors import InputError
-from npuport.tasks.tokens import HIDDEN, TABLE, TOKENIZER
+from npuport.tasks.tokens import HIDDEN
 
 # fp16 holds a table's values to this share of their root mean square, unless they are far from its range.
 FP16_ERROR = 5e-4
@@ -26,10 +26,10 @@ def with_rows(model: Any, rows: Any) -> Iterator[Any]:
         yield torch.full(rows.shape[:2], int(getattr(model.config, "pad_token_id", None) == 0))
 
 
-def encode_rows(encoder: Any, rows: Any, mask: Any, is_additive: bool) -> Any:
+def encode_rows(encoder: Any, rows: Any, mask: Any | None, is_additive: bool) -> Any:
     """`mask` is 1 for a token and 0 for padding."""
     with with_rows(encoder, rows) as ids:
-        given = (mask[:, None, None] - 1) * -HIDDEN if is_additive else mask
+        given = (mask[:, None, None] - 1) * -HIDDEN if is_additive and mask is not None else mask
         return encoder(input_ids=ids, attention_mask=given, return_dict=True).last_hidden_state
 
 
@@ -45,14 +45,18 @@ def takes_additive_mask(encoder: Any) -> bool:
             return False
 
 
-def write_token_files(model: Any, tokenizer: Any, folder: Path) -> dict[str, Path]:
-    """The table, with whatever scale its module applies, and the tokenizer."""
+def write_table(model: Any, path: Path) -> Path:
+    """With whatever scale the table's module applies."""
     lookup = model.get_input_embeddings()
     with torch.no_grad():
         table = lookup(torch.arange(len(lookup.weight)))
         is_close = torch.dist(table.half().float(), table) <= FP16_ERROR * table.norm()
-    np.save(folder / TABLE, (table.half() if is_close else table).numpy())
+    np.save(path, (table.half() if is_close else table).numpy())
+    return path
+
+
+def write_tokenizer(tokenizer: Any, path: Path) -> Path:
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise InputError(f"The {type(tokenizer).__name__} runs only in transformers. A device needs a tokenizer.json.")
-    tokenizer.backend_tokenizer.save(str(folder / TOKENIZER), pretty=False)
-    return {name: folder / name for name in (TABLE, TOKENIZER)}
+    tokenizer.backend_tokenizer.save(str(path), pretty=False)
+    return path

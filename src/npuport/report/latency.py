@@ -1,8 +1,10 @@
 """The predicted time in words: how long, where it goes, and what would help."""
 
+import math
 from collections.abc import Iterator
 
 from npuport.bundle.manifest import Estimate, Limit, Manifest
+from npuport.tasks.generation.settings import DECODER
 
 # Advice is given about what takes at least this share of a call.
 WORTH_ADVICE = 0.15
@@ -44,6 +46,7 @@ def describe_speed(manifest: Manifest) -> Iterator[str]:
     if not (estimate := manifest.estimate):
         return
     yield from describe_prediction(estimate)
+    yield from describe_steps(manifest)
     yield from ["  The slowest layers:"] if estimate.slowest else []
     for layer in estimate.slowest:
         time = format_milliseconds(layer.ms)
@@ -51,6 +54,18 @@ def describe_speed(manifest: Manifest) -> Iterator[str]:
     yield from (f"  {line}" for line in advise(manifest))
     cycles = f"at least {estimate.cycles:,} NPU cycles (not a latency)"
     yield f"Compiler's estimate: {cycles}, {estimate.round_trips} round trips to the CPU"
+
+
+def describe_steps(manifest: Manifest) -> Iterator[str]:
+    """For each bucket of a cached decoder on an NPU: the predicted time of a token, and the bytes that it copies."""
+    graph = manifest.graphs.get(DECODER) if manifest.task and manifest.task.settings.get("step") else None
+    for bucket in graph.buckets if graph else ():
+        if graph and bucket.estimate:
+            values = sum(map(math.prod, bucket.shapes.values()))
+            values += sum(math.prod(size or 1 for size in port.shape or ()) for port in graph.outputs)
+            inputs, cache = bucket.shapes["cross_keys_0"][1], (bucket.shapes["past_keys_0"][1] or 0) + 1
+            cost = f"{format_milliseconds(bucket.estimate.call_ms)} ms, with {4 * values / 1e6:.1f} MB copied"
+            yield f"  A token, for up to {inputs} input places and {cache} tokens: {cost}."
 
 
 def advise(manifest: Manifest) -> Iterator[str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from npuport.arrays import Array, Runner, Tensors
+from npuport.arrays import Array, Runner, Tensors, is_frozen
 from npuport.bundle.manifest import Bucket, Graph, Manifest, Port, Stage
 from npuport.errors import InputError
 from npuport.runtime.envelope import EnvelopeWatch
@@ -166,4 +166,6 @@ class Model:
 
 def _snapshot(feed: Mapping[str, Array]) -> Mapping[str, Array]:
     """A copy, because a camera loop refills one buffer while earlier items still wait for a core."""
-    return {name: np.array(array) for name, array in feed.items()} if isinstance(feed, Mapping) else feed
+    if not isinstance(feed, Mapping):
+        return feed
+    return {name: array if is_frozen(array) else np.array(array) for name, array in feed.items()}

@@ -9,10 +9,11 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from npuport.arrays import Array, Tensors
+from npuport.arrays import Array, Tensors, is_frozen
 from npuport.bundle.manifest import Stage
 from npuport.errors import InputError, PortError, require
 from npuport.runtime.kernel import register_layers
@@ -89,15 +90,14 @@ class NcnnEngine:
                 "names a layer or a parameter, upgrade ncnn."
             )
         self._outputs = list_results(stage)
+        self._frozen: dict[str, tuple[Array, Any]] = {}
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
         check_inputs(self._stage, inputs)
         results = {}
         with self._net.create_extractor() as extractor:
             for name, array in inputs.items():
-                # The copy has ncnn's alignment, and is ncnn's to overwrite.
-                contiguous = np.ascontiguousarray(array)
-                extractor.input(name, self._ncnn.Mat(contiguous).clone())
+                extractor.input(name, self._copy_to_mat(name, array))
             for name in self._outputs:
                 mat = self._ncnn.Mat()
                 if status := extractor.extract(name, mat):
@@ -106,7 +106,21 @@ class NcnnEngine:
         return check_indices(self._stage, results)
 
     def close(self) -> None:
+        self._frozen.clear()
         self._net.clear()
+
+    def _copy_to_mat(self, name: str, array: Array) -> Any:
+        """The copy has ncnn's alignment. That of an array which nothing can change serves the next call too.
+
+        ncnn overwrites a Mat only where it has the one reference to it.
+        """
+        earlier, mat = self._frozen.pop(name, (None, None))
+        if not (is_frozen(array) and earlier is not None and earlier.__array_interface__ == array.__array_interface__):
+            contiguous = np.ascontiguousarray(array)
+            mat = self._ncnn.Mat(contiguous).clone()
+        if is_frozen(array):
+            self._frozen[name] = array, mat
+        return mat
 
 
 def list_results(stage: Stage) -> list[str]:

@@ -23,13 +23,13 @@ class Pretrained:
 
     @property
     def is_whisper(self) -> bool:
-        return self.config.get("model_type") == "whisper" and not self._built_for("AudioClassification")
+        return self.config.get("model_type") == "whisper" and not self.is_built_for("AudioClassification")
 
     @property
     def is_ctc(self) -> bool:
-        return self._built_for("ForCTC")
+        return self.is_built_for("ForCTC")
 
-    def _built_for(self, task: str) -> bool:
+    def is_built_for(self, task: str) -> bool:
         return any(str(name).endswith(task) for name in self.config.get("architectures") or ())
 
     def build(self, auto_class: str) -> Any:

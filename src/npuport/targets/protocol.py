@@ -25,6 +25,7 @@ class Settings:
     fp16_arithmetic: tuple[str, ...] = ()
     pixels: tuple[str, ...] = ()
     """The float32 NCHW inputs whose values come from uint8 pixels. An engine that can may take those instead."""
+    int8_weights: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,8 @@ class Support(Protocol):
     """Whether one stage takes inputs of any length."""
     has_onnxruntime: bool
     """Whether the device can run a CPU stage. Where it cannot, CPU nodes become programs of built-in operators."""
+    has_int8_weights: bool
+    """Whether a product can have INT8 weights with no calibration, since the engine rounds its input as it runs."""
     has_plugins: bool
     """Whether a custom operator can also be built into a stage, as a plugin of the device's runtime."""
     latency: LatencyModel | None

@@ -13,6 +13,7 @@ from npuport.operators.registry import Operator, source_folder
 from npuport.porting.building.figures import combined
 from npuport.porting.driver.graph import PortedGraph
 from npuport.porting.spec import ModelSpec
+from npuport.reference.cases import Case
 from npuport.runtime.model import Model
 from npuport.targets.protocol import Build, Target
 
@@ -94,12 +95,16 @@ def _graph(contents: Path, name: str, ported: PortedGraph, verifiable: bool) -> 
         others = [_stage(contents, f"{prefix}.plugin{index}", build) for index, build in enumerate(builds)]
         buckets.append(bucket.model_copy(update={"stages": tuple(stages), "plugin_stages": tuple(others)}))
     (contents / name_golden(name, 0).stem).parent.mkdir(parents=True)
-    kept = (cases[: 1 if cases[0].answer.stat().st_size > LARGE_CASE else GOLDEN_PER_BUCKET] for cases in ported.cases)
+    kept = (cases[: 1 if _count_bytes(cases[0]) > LARGE_CASE else GOLDEN_PER_BUCKET] for cases in ported.cases)
     for number, case in enumerate(case for cases in kept for case in cases):
         write_npz(contents / name_golden(name, number).inputs, case.inputs())
         write_npz(contents / name_golden(name, number).outputs, case.expected())
     reference = reference_name(name) if verifiable else None
     return ported.graph.model_copy(update={"buckets": tuple(buckets), "reference": reference})
+
+
+def _count_bytes(case: Case) -> int:
+    return case.answer.stat().st_size + sum(array.nbytes for array in case.inputs().values())
 
 
 def _stage(contents: Path, name: str, build: Build, shared_file: str | None = None) -> Stage:

@@ -49,7 +49,8 @@ def run_conversion(options: ConvertOptions, scratch: Path) -> tuple[Manifest, Pa
     settings = GraphSettings.of(options)
     check_destination(options.destination)
     stored = _read_fitting_plan(options)
-    spec = recipes.build_spec(options, options.target, settings.precision.precision, scratch)
+    request = replace(options, planned_decoder=stored.decoder) if stored else options
+    spec = recipes.build_spec(request, options.target, settings.precision.precision, scratch)
     _check_graphs(options, stored, list(spec.graphs))
     with contextlib.ExitStack() as stack:
         target = stack.enter_context(targets.open_target(options.target, options.toolkit, options.toolkit_python))
@@ -178,7 +179,11 @@ class _Attempt:
     def _plan(self) -> PlanFile:
         options, precision = self._options, self._settings.precision.precision
         return PlanFile(
-            target=options.target, precision=precision, graphs=self._plans, operators=_name_operators(options)
+            target=options.target,
+            precision=precision,
+            graphs=self._plans,
+            operators=_name_operators(options),
+            decoder=self._spec.decoder,
         )
 
     def _make_parity(self, pool: BuildPool, failure: str | None = None) -> Parity:

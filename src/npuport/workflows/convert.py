@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from npuport.parity.record import Parity
     from npuport.porting.plan import PlanFile
 
-_INTERNAL = ("operators", "keeps_scales", "repairs_plan")
+_INTERNAL = ("operators", "keeps_scales", "repairs_plan", "planned_decoder")
 Arguments = ParamSpec("Arguments")
 
 

@@ -37,6 +37,13 @@ def left_on_cpu(deployment: CompiledPlan) -> set[ir.Node]:
 
 def in_int8(deployment: CompiledPlan) -> set[ir.Node]:
     """The nodes that the plan puts into 8 bits, less those that the compiler's table shows in another type."""
+    if deployment.plan.int8_weights:
+        return {
+            part.nodes[layer.node]
+            for part, compiled in zip(deployment.parts, deployment.compiled, strict=False)
+            for layer in compiled.layers
+            if layer.dtype == "int8" and layer.node is not None
+        }
     planned = set(deployment.plan.int8.nodes if deployment.plan.int8 else ())
     nodes = {node for part in deployment.parts if not part.on_cpu for node in part.nodes if node.name in planned}
     for part, compiled in zip(deployment.parts, deployment.compiled, strict=False):

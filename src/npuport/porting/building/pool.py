@@ -106,7 +106,9 @@ class BuildPool:
         folder.mkdir()
         plan = deployment.plan
         model = extract(deployment.model, part.nodes, () if part.on_cpu else plan.exposed)
-        settings = Settings(plan.disabled_rules, plan.full_precision, plan.fp16_arithmetic)
+        settings = Settings(
+            plan.disabled_rules, plan.full_precision, plan.fp16_arithmetic, int8_weights=plan.int8_weights
+        )
         if plan.int8 and not part.on_cpu:
             quantise(model, plan.int8, self.target.int8)
             settings = replace(settings, disabled_rules=(*plan.disabled_rules, *self.target.int8.disabled_rules))

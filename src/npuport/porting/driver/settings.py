@@ -37,6 +37,8 @@ class GraphSettings:
 
     def for_graph(self, graph: GraphSpec) -> "GraphSettings":
         """A recipe may fix a graph's precision. It then has that precision's own gate."""
+        if graph.int8_weights:
+            return replace(self, precision=PrecisionOptions(), limits=self.int8_limits)
         if graph.precision is None or graph.precision == self.precision.precision:
             return replace(self, limits=self.int8_limits) if graph.source.quantized else self
         own = PrecisionOptions(graph.precision, fp16_arithmetic=self.precision.fp16_arithmetic)

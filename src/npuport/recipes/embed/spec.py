@@ -21,7 +21,7 @@ from npuport.recipes.images import find_worst
 from npuport.recipes.parts import export_module
 from npuport.recipes.recordings import spread
 from npuport.recipes.texts import choose_lengths, has_texts, list_built_in_texts, read_texts
-from npuport.recipes.token_table import write_token_files
+from npuport.recipes.token_table import write_table, write_tokenizer
 from npuport.runtime.model import Model
 from npuport.tasks import pictures
 from npuport.tasks.embed import embed, embed_each
@@ -57,7 +57,9 @@ class EmbedRecipe:
                 notes.append(
                     f"A text is cut at {settings.limit} tokens, not at the original's {own.limit}. See --lengths."
                 )
-            assets = write_token_files(text.module.encoder, text.tokenizer, Path(tempfile.mkdtemp(dir=scratch)))
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            assets[TABLE] = write_table(text.module.encoder, folder / TABLE)
+            assets[TOKENIZER] = write_tokenizer(text.tokenizer, folder / TOKENIZER)
             feeds = dict(self._list_text_inputs(settings, lengths, assets, count))
             source = export_module(TEXT, text.module, feeds, not self._given_texts, scratch)
             graphs[TEXT] = GraphSpec(source, pads=False, resizes=False)

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from npuport.arrays import Array
+from npuport.arrays import Array, Tensors
 from npuport.recipes.parts import source_of, stored
 from npuport.sources import Request, Source
 from npuport.sources.models import torch_export
 from npuport.sources.models.torch_module import TorchModel
-from npuport.tasks.speech.whisper_settings import tensor_names
+from npuport.tasks.generation.settings import tensor_names
 
 # An ONNX file holds 2 GB, and the vendor's compiler takes ten times a graph's size in memory.
 PART_BYTES = 700 * 2**20
@@ -53,7 +53,7 @@ class EncoderPart(torch.nn.Module):
             return {self.result: x}
         x, names = self.norm(x), tensor_names("cross", len(self.projections) // 2)
         return {
-            name: project(x).unflatten(2, (self.heads, -1)).permute((0, 2, 3, 1) if "keys" in name else (0, 2, 1, 3))
+            name: project(x).unflatten(2, (self.heads, -1)).permute(0, 2, 1, 3)
             for name, project in zip(names, self.projections, strict=True)
         }
 
@@ -66,8 +66,10 @@ def _spans(model: Any) -> list[range]:
     return [range(count * at // parts, count * (at + 1) // parts) for at in range(parts)]
 
 
-def encoder_sources(model: Any, mels: Mapping[str, Array], synthetic: bool, scratch: Path) -> dict[str, Source]:
-    """One graph, or for a large model several that run in turn."""
+def encoder_sources(
+    model: Any, mels: Mapping[str, Array], synthetic: bool, scratch: Path
+) -> tuple[dict[str, Source], list[Tensors]]:
+    """One graph, or for a large model several that run in turn; and what the last makes of each sample."""
     spans, sources = _spans(model), {}
     inputs = {label: {"mel": mel} for label, mel in mels.items()}
     for number, span in enumerate(spans):
@@ -80,9 +82,8 @@ def encoder_sources(model: Any, mels: Mapping[str, Array], synthetic: bool, scra
         )
         path, eager, _ = torch_export.export(part, samples, {}, Request(part), scratch)
         sources[name] = source_of(name, path, samples, synthetic, eager)
-        if span is not spans[-1]:
-            inputs = {label: eager.run(sample) for label, sample in inputs.items()}
-    return sources
+        inputs = {label: eager.run(sample) for label, sample in inputs.items()}
+    return sources, list(inputs.values())
 
 
 def full_window_only(source: Source) -> Source:

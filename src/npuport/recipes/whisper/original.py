@@ -1,6 +1,5 @@
 """The user's Whisper as transformers runs it: the reference for the graphs and for the transcripts."""
 
-import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ import torch
 import transformers
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from npuport.arrays import Array, Tensors
+from npuport.arrays import Array
 from npuport.errors import InputError, NpuportError
 from npuport.recipes.whisper import checkpoint
 from npuport.sources import Request
@@ -19,7 +18,7 @@ from npuport.sources.models.hub_transformers import explained
 from npuport.sources.pretrained import Pretrained, read_pretrained
 from npuport.tasks.speech.pauses import RATE
 from npuport.tasks.speech.whisper import check_language
-from npuport.tasks.speech.whisper_settings import HOP, Tokens, tensor_names
+from npuport.tasks.speech.whisper_settings import HOP, Tokens
 
 # English-only models have the languages' tokens too, but have never learnt them.
 _ENGLISH_ONLY_SIZE = 51864
@@ -112,30 +111,6 @@ class Original:
 
     def spell(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)).strip()
-
-    def decode(self, tokens: Sequence[int], heard: Any) -> tuple[Array, Tensors, Tensors]:
-        """The logits after each token, and the keys and values that the decoder's own layers made on the way."""
-        layers, heads = self.model.model.decoder.layers, self.config.decoder_attention_heads
-        made: dict[Any, Array] = {}
-
-        def keep(module: Any, _: Any, result: Any) -> None:
-            made[module] = result[0].reshape(result.shape[1], heads, -1).numpy()
-
-        own, cross = (
-            [getattr(getattr(layer, attention), part) for layer in layers for part in ("k_proj", "v_proj")]
-            for attention in ("self_attn", "encoder_attn")
-        )
-        with contextlib.ExitStack() as hooks, torch.no_grad():
-            for module in (*own, *cross):
-                hooks.enter_context(module.register_forward_hook(keep))
-            logits = self.model(encoder_outputs=(heard,), decoder_input_ids=torch.tensor([tokens]), use_cache=False)[0]
-        orders = [(1, 2, 0), (1, 0, 2)] * len(layers)
-        memory = (made[module].transpose(order)[None] for module, order in zip(cross, orders, strict=True))
-        return (
-            logits[0].numpy(),
-            dict(zip(tensor_names("new", len(layers)), map(made.__getitem__, own), strict=True)),
-            dict(zip(tensor_names("cross", len(layers)), memory, strict=True)),
-        )
 
 
 def _tokens_home(named: str | Path | None, published: Pretrained | None, size: int) -> Pretrained:

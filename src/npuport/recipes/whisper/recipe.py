@@ -25,13 +25,13 @@ def _recognises(request: Request, files: ModelFiles | None) -> bool:
 
 
 def _build_spec(
-    request: Request, files: ModelFiles | None, _: Support, precision: Precision, scratch: Path
+    request: Request, files: ModelFiles | None, target: Support, precision: Precision, scratch: Path
 ) -> ModelSpec:
     found = find_recordings(request)
     _require_libraries()
     from npuport.recipes.whisper.spec import WhisperRecipe
 
-    return WhisperRecipe(request, read_pretrained(files), found, precision, scratch).build_spec()
+    return WhisperRecipe(request, read_pretrained(files), found, target, precision, scratch).build_spec()
 
 
 def _judge_bundle(request: Request, files: ModelFiles | None, model: Model, _: Path) -> tuple[TaskParity, str]:
@@ -48,5 +48,5 @@ def _require_libraries() -> None:
         require(module, "torch")
 
 
-_OPTIONS = ("tokens", "lengths", "language", "annotations")
+_OPTIONS = ("tokens", "lengths", "language", "annotations", "decoder")
 RECIPE = Recipe("whisper", "a Whisper model", _OPTIONS, _recognises, _build_spec, _judge_bundle)

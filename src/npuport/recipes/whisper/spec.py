@@ -1,60 +1,82 @@
-"""Cuts Whisper into an encoder for the accelerator and a decoder for the CPU, and judges its transcripts."""
+"""Cuts Whisper into its encoder and a cached decoder, and judges its transcripts."""
 
-import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from npuport.bundle.manifest import Precision
 from npuport.bundle.task import TaskSpec
 from npuport.errors import InputError
 from npuport.parity.record import Metric, TaskParity
 from npuport.porting.spec import GraphSpec, ModelSpec
+from npuport.recipes.decoders.spec import ACCELERATOR, CPU, DecoderRecipe, choose_place
 from npuport.recipes.recordings import Recording, load_recordings, spread
-from npuport.recipes.whisper.decoder import Cases, decoder_source, fits_in_floats
+from npuport.recipes.token_table import write_tokenizer
 from npuport.recipes.whisper.encoder import TAIL_SHARE, encoder_sources, full_window_only
 from npuport.recipes.whisper.judge import compare_transcripts
 from npuport.recipes.whisper.original import Original
 from npuport.runtime.model import Model
 from npuport.sources import Request
+from npuport.sources.models.onnx_file import MAX_MODEL_BYTES
 from npuport.sources.pretrained import Pretrained
 from npuport.sources.sample_files import Found
+from npuport.targets.protocol import Support
+from npuport.tasks.generation.settings import DECODER
 from npuport.tasks.speech.pauses import RATE
 from npuport.tasks.speech.whisper_settings import (
-    DECODER,
     FILTERS,
     HOP,
-    TOKENIZER,
     VOCABULARY,
     ShortWindow,
     WhisperSettings,
 )
+from npuport.tasks.tokens import TOKENIZER
 
 LEAST_CONFIDENCE = -0.65
 # The short window has been measured on English. Any other language must show on this many clips that it holds.
 CLIPS_FOR_A_LANGUAGE = 8
-DECODER_CASES, CASE_TOKENS, TYPICAL_TOKENS = 6, 24, 30
+# Of synthetic audio, the original transcribes no more than this.
+SYNTHETIC_TOKENS = 24
 
 log = logging.getLogger(__name__)
 
 
 class WhisperRecipe:
     def __init__(
-        self, request: Request, published: Pretrained | None, found: Found | None, precision: Precision, scratch: Path
+        self,
+        request: Request,
+        published: Pretrained | None,
+        found: Found | None,
+        target: Support,
+        precision: Precision,
+        scratch: Path,
     ) -> None:
-        self._scratch, self._synthetic = scratch, found is None
+        self._scratch, self._synthetic, self._precision = scratch, found is None, precision
+        # An NPU would be sent the encoder's keys and values again for each token, which takes longer than a CPU's step.
+        self._place = choose_place(request, ACCELERATOR if target.has_int8_weights else CPU)
         recordings = load_recordings(request, found, RATE)
         self._original = original = Original(request, published)
-        self._eight_bit = not request.exact
-        if request.exact and not fits_in_floats(original):
-            raise InputError(f"In floats the decoder of {original.name} is over 2 GB, the limit. Leave out --exact.")
+        self._fits_in_floats = (
+            4 * sum(each.numel() for each in original.model.get_decoder().parameters()) < MAX_MODEL_BYTES
+        )
+        if not self._fits_in_floats:
+            if request.exact or request.decoder == ACCELERATOR:
+                raise InputError(
+                    f"In floats the decoder of {original.name} is over 2 GB. Leave out --exact and --decoder."
+                )
+            self._place = CPU
         short = _short_window(request, original.frames)
         log.info("Transcribing %d recordings with the original", len(recordings))
         self._texts: dict[Recording, str] = {}
-        self._cases = Cases(original, list(self._listen(recordings)), scratch)
+        special, positions, said = original.tokens, original.config.max_target_positions, {}
+        for each in recordings:
+            most = min(SYNTHETIC_TOKENS, positions // 2) if self._synthetic else None
+            tokens, language, states = original.hear(each.wave, each.language, most)
+            self._texts[replace(each, language=language)] = original.spell(tokens)
+            said[each.name] = [special.start, *special.opening(language, False, False), *tokens]
+        self._decoder = DecoderRecipe(original.name, original.model, states, positions, self._place, target, scratch)
+        self._eight_bit = self._decoder.can_use_int8 and not request.exact
         self._short = short and self._where_it_can_be_judged(short)
         self._failed: list[str] | None = None
         count = 3 if precision == "fp16" else 12
@@ -63,28 +85,17 @@ class WhisperRecipe:
         if self._short:
             fitting = [each for each in heard if len(each.wave) <= self._short.samples]
             windows.insert(0, (self._short.frames, self._short.samples, fitting or heard))
+        trials = [
+            (size, samples, each)
+            for size, samples, chosen in windows
+            for each in spread(chosen, count * (3 - len(windows)))
+        ]
         mels = {
             f"{each.name} in {frames * HOP / RATE:g} s": original.mel(each.wave[:samples])[..., :frames]
-            for frames, samples, chosen in windows
-            for each in spread(chosen, count if self._short else 2 * count)
+            for frames, samples, each in trials
         }
-        self._encoders = encoder_sources(original.model, mels, self._synthetic, scratch)
-
-    def _listen(self, recordings: list[Recording]) -> Iterator[tuple[str, list[int], Any]]:
-        """Note what the original makes of each recording, and yield the first few as cases for the decoder."""
-        original, special = self._original, self._original.tokens
-        heard: list[tuple[str, list[int], Any]] = []
-        most = min(CASE_TOKENS, original.config.max_target_positions // 2)
-        for recording in recordings:
-            tokens, language, hidden = original.hear(
-                recording.wave, recording.language, most if self._synthetic else None
-            )
-            self._texts[replace(recording, language=language)] = original.spell(tokens)
-            if len(heard) < DECODER_CASES:
-                opening = [special.start, *special.opening(language, translate=False, timestamps=False)]
-                heard.append((recording.name, opening + tokens[:most], hidden))
-        for number, (name, tokens, hidden) in zip(range(DECODER_CASES), itertools.cycle(heard)):
-            yield f"{name}, step {number}", tokens, hidden
+        self._encoders, memories = encoder_sources(original.model, mels, self._synthetic, scratch)
+        self._runs = [(memory, said[trial[-1].name]) for memory, trial in zip(memories, trials, strict=True)]
 
     def _where_it_can_be_judged(self, short: ShortWindow) -> ShortWindow | None:
         counts = Counter(str(each.language) for each in self._texts if len(each.wave) <= short.samples)
@@ -94,34 +105,36 @@ class WhisperRecipe:
 
     @property
     def _settings(self) -> WhisperSettings:
-        config = self._original.config
+        config, step = (
+            self._original.config,
+            self._decoder.settings.model_copy(update={"int8_weights": self._eight_bit}),
+        )
         return WhisperSettings(
             bins=config.num_mel_bins,
             frames=self._original.frames,
             short=self._short,
             encoders=tuple(self._encoders),
-            layers=config.decoder_layers,
-            heads=config.decoder_attention_heads,
-            head_size=config.d_model // config.decoder_attention_heads,
-            positions=config.max_target_positions,
+            **step.model_dump(include={"layers", "heads", "head_size"}),
+            positions=step.capacity,
+            step=step,
             tokens=self._original.tokens,
         )
 
     def build_spec(self) -> ModelSpec:
         original, settings = self._original, self._settings
-        decoder = decoder_source(original, self._cases, self._eight_bit, self._synthetic, self._scratch)
-        precision: Precision = "int8" if self._eight_bit else "fp16"
-        # The decoder comes first, since its gate takes seconds.
-        graphs = {DECODER: GraphSpec(decoder, cpu_file=decoder.path, precision=precision, calls=TYPICAL_TOKENS)}
+        runs = [run for run in self._runs if self._short or run[0]["cross_keys_0"].shape[2] == original.frames // 2]
+        graphs = {DECODER: self._decoder.make_graph(runs, self._eight_bit, self._precision, self._synthetic)}
         for name, source in self._encoders.items():
             graphs[name] = GraphSpec(source if self._short else full_window_only(source), pads=False)
-        assets = {name: decoder.path.with_name(name) for name in (VOCABULARY, TOKENIZER, FILTERS)}
+        assets = {name: graphs[DECODER].source.path.with_name(name) for name in (VOCABULARY, TOKENIZER, FILTERS)}
         assets[VOCABULARY].write_text("".join(f"{token.hex()}\n" for token in original.vocabulary()), encoding="ascii")
-        original.tokenizer.backend_tokenizer.save(str(assets[TOKENIZER]), pretty=False)
+        write_tokenizer(original.tokenizer, assets[TOKENIZER])
         settings.front_end.filters.astype("<f4").tofile(assets[FILTERS])
-        can_do_less = self._short or (self._eight_bit and fits_in_floats(original))
+        fallback = self._less if self._short or (self._eight_bit and self._fits_in_floats) else None
         task = TaskSpec(kind="whisper", settings=settings.model_dump(mode="json"))
-        return ModelSpec(original.name, graphs, task, assets, self._judge, self._less if can_do_less else None)
+        return ModelSpec(
+            original.name, graphs, task, assets | self._decoder.assets, self._judge, fallback, decoder=self._place
+        )
 
     def _less(self) -> ModelSpec:
         """The short window goes first, for the languages that failed; then the 8-bit decoder."""
@@ -129,14 +142,14 @@ class WhisperRecipe:
         if short and failed and set(failed) & set(short.languages):
             kept = tuple(code for code in short.languages if code not in failed)
             self._short = short.model_copy(update={"languages": kept}) if kept else None
-        elif self._eight_bit and fits_in_floats(self._original):
+        elif self._eight_bit and self._fits_in_floats:
             self._eight_bit = False
         else:
             self._short = None
         return self.build_spec()
 
     def _approximations(self) -> tuple[str, ...]:
-        made = ["the decoder's weights are in 8 bits"] if self._eight_bit else []
+        made = ["the decoder's weights are in INT8"] if self._eight_bit else []
         if short := self._short:
             clips = f"clips of up to {short.samples / RATE:g} s in {', '.join(short.languages)}"
             made.append(f"{clips} take a {short.frames * HOP / RATE:g} s window, and the full one when unsure")

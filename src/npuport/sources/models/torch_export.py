@@ -6,14 +6,15 @@ import re
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 import torch
-from onnx_ir.passes.common import NameFixPass
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
 from onnxscript import opset18
 
 from npuport.arrays import Array, Tensors
@@ -81,10 +82,17 @@ class Eager:
 
 
 def export(
-    model: TorchModel, samples: Samples, constants: Tensors, request: Request, scratch: Path
+    model: TorchModel,
+    samples: Samples,
+    constants: Tensors,
+    request: Request,
+    scratch: Path,
+    finish: Callable[[ir.Model], ir.Model] | None = None,
 ) -> tuple[Path, Eager, SizeGuards | None]:
+    """`finish` changes the graph before it is saved. With one, only what is left counts towards the size limit."""
     weights = {id(tensor): tensor for tensor in (*model.module.parameters(), *model.module.buffers())}
-    onnx_file.check_model_size("The model", sum(each.numel() * each.element_size() for each in weights.values()))
+    if not finish:
+        onnx_file.check_model_size("The model", sum(each.numel() * each.element_size() for each in weights.values()))
     largest = max(range(len(samples)), key=lambda index: sum(map(np.prod, samples.shapes[index].values())))
     example, varying = samples[largest], _varying_axes(samples, request.shapes)
     scalars = {name: value.item() for name, value in constants.items() if name in model.scalars and value.size == 1}
@@ -125,7 +133,7 @@ def export(
                 table = {torch.ops.aten._is_all_true.default: _is_all_true, **(request.translations or {})}
                 exported = torch.onnx.export(program, (), custom_translation_table=table, verbose=False, **options)
                 NameFixPass()(exported.model)  # An output's name may also be that of a step inside.
-                exported.save(path, external_data=False)
+                _save(finish(exported.model) if finish else exported.model, path)
     except NpuportError:
         raise
     except OSError as error:
@@ -134,6 +142,13 @@ def export(
         raise _refusal(error, scripted) from error
     _check_interface(path, varying, outputs)
     return path, eager, guards
+
+
+def _save(model: ir.Model, path: Path) -> None:
+    held = (value.const_value for value in model.graph.initializers.values())
+    onnx_file.check_model_size("The model", sum(tensor.nbytes for tensor in held if tensor is not None))
+    ClearMetadataAndDocStringPass()(model)  # The exporter's notes hold paths of this machine.
+    ir.save(model, path)
 
 
 def _is_all_true(flags: Any) -> Any:

@@ -40,8 +40,9 @@ def refusal(node: ir.Node) -> str | None:
     return None
 
 
-def lower(model: ir.Model, full_precision: Collection[str], fuse: bool) -> Lowered:
+def lower(model: ir.Model, full_precision: Collection[str], fuse: bool, prefers_gemm: bool = False) -> Lowered:
     scope = Scope(full_precision)
+    scope.prefers_gemm = prefers_gemm
     inputs: dict[Blob, Wire] = {}
     outputs: dict[Blob, Wire] = {}
     try:

@@ -10,6 +10,8 @@ from npuport.targets.ncnn.fusion import CONVOLUTIONS
 from npuport.targets.ncnn.network.net import Blob, Layer
 
 MULTIPLYING = (*CONVOLUTIONS, "DeformableConv2D", "InnerProduct", "Gemm", "MatMul", "SDPA", "LSTM", "GRU", "RNN")
+# Gemm's parameter, and its value for 8 bits in blocks of 64.
+_QUANTIZE_TERM, _INT8_BLOCKS, _BLOCK = 18, 801, 64
 _SMALLEST, _LARGEST = 2.0**-14, 65504
 # These have no fp16 kernel and no fp16 input, or are no layer of the file.
 _ALWAYS_FLOAT32 = ("Input", "Output", "MemoryData", "Embed", "DeformableConv2D")
@@ -36,11 +38,23 @@ def mark_exact(layers: Sequence[Layer], everywhere: bool) -> None:
         layer.exact = layer.exact or everywhere or _overflows(layer) or _underflows(layer)
 
 
+def quantize_weights(layers: Sequence[Layer]) -> None:
+    """Put the matrices of Gemm layers into INT8, with a scale for each block of a row. This needs no calibration."""
+    for layer in layers:
+        if layer.type == "Gemm" and not layer.exact and layer.weights and layer.weights[0].shape[1] % _BLOCK == 0:
+            blocks = layer.weights[0].reshape(len(layer.weights[0]), -1, _BLOCK)
+            peaks = np.abs(blocks).max(axis=2)
+            layer.block_scales = 127 / np.where(peaks > 1e-30, peaks, 127)
+            layer.weights[0] = np.rint(blocks * layer.block_scales[..., None]).reshape(len(blocks), -1)
+            layer.params[_QUANTIZE_TERM] = _INT8_BLOCKS
+
+
 def allow_fp16(layers: Sequence[Layer], nodes: Collection[str]) -> None:
     """Let the layers of these nodes compute in fp16, apart from those that must not."""
     masking = _find_softmax_inputs(layers)
     for layer in layers:
         has_kernel = layer.type not in _ALWAYS_FLOAT32 and not layer.type.endswith("3D")
+        has_kernel &= layer.block_scales is None
         named = layer.node is not None and layer.node.name in nodes
         layer.fp16 = named and has_kernel and not layer.exact and layer not in masking
 

@@ -18,6 +18,7 @@ class NcnnSupport:
     has_float32 = True
     has_open_axes = True
     has_onnxruntime = True
+    has_int8_weights = True
     has_plugins = False
     latency: LatencyModel | None = None
     int8 = Scheme(takes, stored=False, rules=("single_step",))

@@ -18,7 +18,7 @@ from npuport.targets.ncnn.fusion import optimised
 from npuport.targets.ncnn.lowering import lower
 from npuport.targets.ncnn.network import net
 from npuport.targets.ncnn.network.sizes import are_fixed, product
-from npuport.targets.ncnn.precision import MULTIPLYING, allow_fp16, mark_exact, with_masks
+from npuport.targets.ncnn.precision import MULTIPLYING, allow_fp16, mark_exact, quantize_weights, with_masks
 from npuport.targets.ncnn.support import NcnnSupport
 from npuport.targets.ncnn.writing import with_splits, write
 from npuport.targets.protocol import Build, Compiled, Fp16Kernels, Layer, Settings
@@ -41,9 +41,10 @@ class NcnnTarget(NcnnSupport):
 
     def stage(self, part: ir.Model, settings: Settings, folder: Path) -> Build:
         fuse = FUSION not in settings.disabled_rules
-        lowered = lower(part, settings.full_precision, fuse)
+        lowered = lower(part, settings.full_precision, fuse, prefers_gemm=settings.int8_weights)
         layers = optimised(lowered.scope.layers, fuse)
         mark_exact(layers, everywhere=FP16 in settings.disabled_rules)
+        quantize_weights(layers if settings.int8_weights else ())
         allow_fp16(layers, set(settings.fp16_arithmetic))
         layers = with_masks(with_splits(layers))
         custom = [

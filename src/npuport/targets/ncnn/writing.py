@@ -104,6 +104,12 @@ def _text(value: Any) -> str:
 
 
 def _write_weights(file: BinaryIO, layer: Layer) -> None:
+    if layer.block_scales is not None:
+        _write_array(file, layer.weights[0], "int8")
+        file.write(_TAGS["float32"].to_bytes(4, "little"))
+        for array in (layer.weights[1], layer.block_scales):
+            _write_array(file, array, "float32")
+        return
     tagged, kind = _TAGGED.get(layer.type, ()), layer.weight_dtype
     for index, array in enumerate([*layer.weights, *layer.scales]):
         stored = kind if index < len(tagged) and tagged[index] else "float32"

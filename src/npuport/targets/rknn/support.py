@@ -77,6 +77,7 @@ class RknnSupport:
     device: Device = "npu"
     has_float32 = False
     has_open_axes = False
+    has_int8_weights = False
     has_plugins = True
     needed_rules: Sequence[str] = NEEDED_RULES
     speed_rules: Sequence[str] = SPEED_RULES

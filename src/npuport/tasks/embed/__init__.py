@@ -52,7 +52,7 @@ def embed(
     is_pixels = isinstance(inputs, np.ndarray) and inputs.dtype == np.uint8 and inputs.ndim < 4
     if is_pixels or isinstance(inputs, str | Path | Image.Image):
         return embed(model, [inputs], prompt=prompt, prompt_name=prompt_name)[0]  # type: ignore[list-item]
-    results = warn_of_truncation(embed_each(model, inputs, prompt, prompt_name))  # type: ignore[arg-type]
+    results = warn_of_truncation(embed_each(model, inputs, prompt, prompt_name))
     return np.fromiter((each.embedding for each in results), np.dtype((np.float32, (size,))))
 
 

@@ -1,6 +1,6 @@
 """What goes into a transcription, and what comes out."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -10,8 +10,7 @@ from pydantic import BaseModel, ValidationError
 from npuport.arrays import Array, Tensors
 from npuport.bundle.manifest import Manifest
 from npuport.errors import InputError, describe_invalid
-
-MOST_BEAMS = 16
+from npuport.tasks.generation.settings import MOST_BEAMS
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -27,6 +26,7 @@ class SpeechModel(Protocol):
     file: Callable[[str], Path]
 
     def run(self, inputs: Mapping[str, Array], *, graph: str | None = None) -> Tensors: ...
+    def map(self, inputs: Iterable[Mapping[str, Array]], *, graph: str | None = None) -> Iterator[Tensors]: ...
     def stream(self, *, graph: str | None = None) -> _Stream: ...
 
 
@@ -51,6 +51,8 @@ class Options:
     timestamps: bool = False
     step: float | None = None
     """Seconds between results for live sound; None for a recording."""
+    retries: bool = True
+    """Whether a window that Whisper is unsure of is read again at higher temperatures."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.beams, int) or not 1 <= self.beams <= MOST_BEAMS:

@@ -9,19 +9,22 @@ import numpy as np
 
 from npuport.arrays import Array, Tensors
 from npuport.errors import InputError, require
+from npuport.tasks.generation.decoder import CachedDecoder, Decoder, Step
+from npuport.tasks.generation.search import Hypothesis, log_softmax
 from npuport.tasks.speech import pauses
 from npuport.tasks.speech.ahead import Ahead
+from npuport.tasks.speech.batch_decoder import BatchDecoder
 from npuport.tasks.speech.pauses import RATE
 from npuport.tasks.speech.transcript import Options, Segment, SpeechModel, read_settings
-from npuport.tasks.speech.whisper_search import Decoder, Hypothesis, TokenSearch, is_repetitive, log_softmax
+from npuport.tasks.speech.whisper_search import TokenSearch, is_repetitive
 from npuport.tasks.speech.whisper_settings import (
     HOP,
     TIMESTAMP_SECONDS,
-    TOKENIZER,
     VOCABULARY,
     WhisperSettings,
     log_mel,
 )
+from npuport.tasks.tokens import TOKENIZER
 
 HEATS = (0.2, 0.4, 0.6, 0.8, 1.0)
 # OpenAI's rule for silence: the model expects no speech, and has little faith in the words that it then finds.
@@ -58,6 +61,7 @@ class Whisper:
         if options.translate and not settings.tokens.languages:
             raise InputError("This Whisper knows English only, so it cannot translate. Convert a multilingual one.")
         self._vocabulary = model.file(VOCABULARY).read_text(encoding="ascii").split("\n")
+        self._step = Step.read(settings.step, model.file) if settings.step else None
         self._prompt = self._encoded(options.prompt.strip()) if options.prompt and options.prompt.strip() else []
 
     def segments(self, chunks: Iterable[Array]) -> Iterator[Segment]:
@@ -79,6 +83,11 @@ class Whisper:
         for graph in settings.encoders:
             tensors = self._model.run(tensors, graph=graph)
         return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+
+    def open_decoder(self, memory: Tensors) -> Decoder:
+        if self._step:
+            return CachedDecoder(self._model, self._step, memory)
+        return BatchDecoder(self._model, self._settings, memory, self._options.beams)
 
     def _encoded(self, prompt: str) -> list[int]:
         tokenizer = require("tokenizers", "speech").Tokenizer.from_buffer(self._model.file(TOKENIZER).read_bytes())
@@ -118,7 +127,7 @@ class Whisper:
     def _read(self, window: _Window) -> _Reading | None:
         """None where there is no speech, or where the short window leaves any doubt."""
         settings, special, options = self._settings, self._special, self._options
-        decoder = Decoder(self._model, settings, window.memory, options.beams)
+        decoder = self.open_decoder(window.memory)
         (path,), logits = decoder.extend([[]], [[special.start]])
         scores = log_softmax(logits[0])
         no_speech = np.exp(scores[special.no_speech]) > NO_SPEECH
@@ -140,7 +149,7 @@ class Whisper:
             return None
         if no_speech and (best.confidence < NO_CONFIDENCE or self._repeats(best)):
             return None
-        if self._repeats(best):
+        if self._repeats(best) or (options.retries and best.confidence < NO_CONFIDENCE):
             drawn = (search.run(decoder, path, logits, limit, 1, heat) for heat in HEATS)
             best = next((each for each in drawn if not self._repeats(each) and each.confidence > NO_CONFIDENCE), best)
         return _Reading(best, language, sure)

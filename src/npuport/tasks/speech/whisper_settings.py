@@ -4,15 +4,13 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from npuport.arrays import Array
+from npuport.tasks.generation.settings import StepSettings
 from npuport.tasks.speech.front_end import FrontEnd
 from npuport.tasks.speech.pauses import RATE
 
-DECODER = "decoder"
-VOCABULARY, TOKENIZER, FILTERS = "vocabulary.txt", "tokenizer.json", "mel_filters.f32"
+VOCABULARY, FILTERS = "vocabulary.txt", "mel_filters.f32"
 HOP = 160
 TIMESTAMP_SECONDS = 0.02
-HIDDEN = -1e9
-"""In the decoder's mask, a row that a token does not see."""
 
 
 class Tokens(BaseModel):
@@ -61,15 +59,12 @@ class WhisperSettings(BaseModel):
     head_size: PositiveInt
     positions: PositiveInt
     tokens: Tokens
+    step: StepSettings | None = None
+    """A bundle before format version 5 has none."""
 
     @property
     def front_end(self) -> FrontEnd:
         return FrontEnd(kind="logmel", rate=RATE, hop=HOP, bins=self.bins, scale="slaney", log="log10")
-
-
-def tensor_names(prefix: str, layers: int) -> list[str]:
-    """The `cross`, `past` or `new` keys and values, layer by layer."""
-    return [f"{prefix}_{kind}_{layer}" for layer in range(layers) for kind in ("keys", "values")]
 
 
 def log_mel(front_end: FrontEnd, wave: Array, frames: int) -> Array:

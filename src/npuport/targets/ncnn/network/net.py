@@ -41,12 +41,14 @@ class Layer:
     outputs: list[Blob] = field(default_factory=list)
     scales: list[Array] = field(default_factory=list)
     """Of an 8-bit layer: what its weights, its input and perhaps its result are multiplied by."""
+    block_scales: Array | None = None
+    """Of a Gemm that rounds its input as it runs: what each block of its INT8 weights has been multiplied by."""
     fp16: bool = False
     """It stores its results in fp16 and computes in it, on a CPU that can."""
 
     @property
     def dtype(self) -> str:
-        return "int8" if self.scales else "float16" if self.fp16 else "float32"
+        return "int8" if self.scales or self.block_scales is not None else "float16" if self.fp16 else "float32"
 
     @property
     def weight_dtype(self) -> str:
@@ -100,6 +102,8 @@ class Net:
         self.node: ir.Node | None = None
         self.exact = False
         """These two hold for the layers that are added next."""
+        self.prefers_gemm = False
+        """Whether a product with a single row is a Gemm too, which alone takes weights in INT8 blocks."""
         self.ramps: set[Blob] = set()
         """The blobs that hold 0, 1, 2 and so on."""
         self.indices: dict[Blob, Blob] = {}

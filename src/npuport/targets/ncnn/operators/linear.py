@@ -27,7 +27,7 @@ def linear(net: Net, x: Tensor, weights: Array, bias: Array | None = None, int8:
         blob = net.add("Convolution", [columns], (outputs, 1, rows), params, int8.values.reshape(weights.shape), bias)
         blob.layer.scales = int8.scales
         return swapped(net, held(blob, (outputs, rows)), 0, 1).reshaped((*x.dims[:-1], outputs))
-    if rows == 1:
+    if rows == 1 and not net.prefers_gemm:
         params = {0: outputs, 1: 1, 2: weights.size}
         blob = net.add("InnerProduct", [net.view(x, (inputs,))], (outputs,), params, weights, bias)
     else:
