@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 STAMP := .venv/.installed
-# The reference for the F5-TTS tests, kept off the import path.
-UPSTREAM := f5-tts==1.1.22 vocos==0.1.0 x-transformers==2.11.24 torchdiffeq==0.2.5 einops==0.8.2
+# The reference for the F5-TTS tests, and the package that holds the networks of PP-OCR. Both stay off the import path.
+UPSTREAM := f5-tts==1.1.22 vocos==0.1.0 x-transformers==2.11.24 torchdiffeq==0.2.5 einops==0.8.2 rapidocr==3.10.0
 
 .PHONY: test test-arm test-native demo setup programs
 

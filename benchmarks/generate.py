@@ -50,13 +50,17 @@ def main():
     given = parser.parse_args()
     with (given.data / "speech/transcripts.tsv").open(encoding="utf-8") as file:
         rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-        inputs, expected = run_peer(given.model, [row["text"].capitalize() + "." for row in rows if row["lang"] == "en"])
+        inputs, expected = run_peer(
+            given.model, [row["text"].capitalize() + "." for row in rows if row["lang"] == "en"]
+        )
     for bundle in given.bundles:
         with npuport.load(bundle) as model:
             start = time.perf_counter()
             found = [npuport.generate(model, each, max_tokens=MOST_TOKENS, beams=1).text for each in inputs]
         same, edits = (sum(map(compare, expected, found)) for compare in (str.__eq__, Levenshtein.distance))
-        print(f"{bundle}: {same} of {len(inputs)} texts are the same, and {edits} of {len(''.join(expected))} characters differ")
+        print(
+            f"{bundle}: {same} of {len(inputs)} texts are equal; {edits} of {len(''.join(expected))} characters differ"
+        )
         print(f"  {time.perf_counter() - start:.0f} s", *describe_steps(model.manifest), sep="\n")
 
 

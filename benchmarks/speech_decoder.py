@@ -15,17 +15,16 @@ from pathlib import Path
 
 import ctranslate2
 
-from npuport.bundle.folder import read_bundle
+import npuport
 from npuport.recipes.whisper.original import Original
-from npuport.runtime.cpu import CpuEngine
-from npuport.runtime.model import Model
 from npuport.sources import Request
 from npuport.sources.files import locate
 from npuport.sources.pretrained import read_pretrained
 from npuport.tasks import sound
-from npuport.tasks.speech.transcript import read_settings
-from npuport.tasks.speech.whisper_search import Decoder, TokenSearch
-from npuport.tasks.speech.whisper_settings import DECODER, WhisperSettings
+from npuport.tasks.speech.transcript import Options, read_settings
+from npuport.tasks.speech.whisper import Whisper
+from npuport.tasks.speech.whisper_search import TokenSearch
+from npuport.tasks.speech.whisper_settings import WhisperSettings
 
 FEW, MANY = 2, 30
 
@@ -42,12 +41,12 @@ def per_token(search, clock):
 def searches(model, peer, original, wave):
     settings = read_settings(model, WhisperSettings)
     opening = [settings.tokens.start, *settings.tokens.opening("en", False, False)]
-    memory = original.decode(opening, original.hear(wave, "en", 1)[2])[2]
-    memory = {name: array.copy() for name, array in memory.items()}
+    whisper = Whisper(model, Options())
+    memory = whisper.encode(wave, short=False)
     encoded = peer.encode(ctranslate2.StorageView.from_array(original.mel(wave).copy()))
 
     def ours(most):
-        decoder = Decoder(model, settings, memory)
+        decoder = whisper.open_decoder(memory)
         (path,), logits = decoder.extend([[]], [opening])
         return len(TokenSearch(settings.tokens, False).run(decoder, path, logits, most, 1).tokens)
 
@@ -66,9 +65,7 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    bundle = read_bundle(options.bundle)
-    manifest = bundle.manifest.model_copy(update={"graphs": {DECODER: bundle.manifest.graphs[DECODER]}})
-    model = Model(manifest, lambda stage: CpuEngine(bundle.file(stage.file), threads=options.threads))
+    model = npuport.load(options.bundle, threads=options.threads)
     original = Original(Request(options.original), read_pretrained(locate(f"hf:{options.original}")))
     with tempfile.TemporaryDirectory() as folder:
         ctranslate2.converters.TransformersConverter(options.original).convert(folder, quantization="int8", force=True)

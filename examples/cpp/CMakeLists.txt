@@ -10,7 +10,7 @@ include("${APP}/engines.cmake")
 add_subdirectory("${APP}/npuport" npuport)
 include(kissfft.cmake)
 
-foreach(example ctc detect whisper)
+foreach(example ctc detect generate ocr whisper)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE npuport)
   target_include_directories(${example} SYSTEM PRIVATE "${KISSFFT_INCLUDE_DIR}")

@@ -1,4 +1,4 @@
-// What the three programs share.
+// What the programs share.
 #pragma once
 
 #include <npuport/model.h>

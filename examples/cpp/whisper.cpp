@@ -1,12 +1,11 @@
 // Transcribes up to one window of sound (30 seconds) with a Whisper bundle, by greedy search.
 //   ffmpeg -v error -i speech.m4a -f s16le -ac 1 -ar 16000 - | whisper BUNDLE [LANGUAGE]
-#include <numeric>
 #include <sstream>
 
+#include "batch_decoder.h"
 #include "sound.h"
 
-using npuport::Json, npuport::Model, npuport::Tensor, npuport::Tensors;
-using Tokens = std::vector<int64_t>;
+using npuport::Json, npuport::Model, npuport::Scores, npuport::Tensor, npuport::Tensors, npuport::Tokens;
 
 constexpr int64_t rate = 16000, hop = 160;
 // OpenAI's rule for silence: the model expects no speech, and has little faith in the words that it then finds.
@@ -26,64 +25,8 @@ Tensor log_mel(Floats wave, int64_t bins, int64_t frames) {
   return {std::move(mel), {1, bins, frames}};
 }
 
-// Keeps the keys and values of every token that it is fed, after a row of zeros that no token sees.
-class Decoder {
- public:
-  Decoder(const Model& model, const Json& settings, Tensors memory)
-      : model_(model),
-        inputs_(std::move(memory)),
-        heads_(settings["heads"].integer()),
-        head_size_(settings["head_size"].integer()) {
-    for (int64_t layer = 0; layer < settings["layers"].integer(); ++layer) {
-      for (const std::string kind : {"_keys_", "_values_"}) {
-        cache_[kind + std::to_string(layer)].resize(heads_ * head_size_);
-      }
-    }
-  }
-
-  int64_t fed() const { return rows_ - 1; }
-
-  // The logits of what follows these tokens.
-  std::vector<double> extend(const Tokens& tokens) {
-    const int64_t count = tokens.size(), seen = rows_ + count;
-    Tokens positions(count);
-    std::iota(positions.begin(), positions.end(), fed());
-    Floats mask(count * seen, -1e9);
-    for (int64_t at = 0; at < count; ++at) std::fill_n(&mask[at * seen + 1], positions[at] + 1, 0);
-    inputs_["tokens"] = {tokens, {count}};
-    inputs_["positions"] = {positions, {count}};
-    inputs_["scored"] = {Tokens{count - 1}, {1}};
-    inputs_["mask"] = {mask, {count, seen}};
-    for (auto& [name, past] : cache_) {
-      inputs_["past" + name] = Tensor::view(npuport::Type::float32, {rows_, heads_, head_size_}, past.data());
-    }
-    const Tensors outputs = model_.run(inputs_, "decoder");
-    for (auto& [name, past] : cache_) {
-      const Tensor& added = outputs.at("new" + name);
-      past.insert(past.end(), added.data<float>(), added.data<float>() + added.size());
-    }
-    rows_ = seen;
-    return outputs.at("logits").values();
-  }
-
- private:
-  const Model& model_;
-  Tensors inputs_;
-  int64_t heads_, head_size_, rows_ = 1;
-  std::map<std::string, Floats> cache_;
-};
-
 // The softmax of one logit.
-double share_of(const std::vector<double>& logits, size_t token) {
-  double total = 0;
-  for (const double logit : logits) total += std::exp(logit - logits.at(token));
-  if (std::isnan(total)) throw npuport::Error(npuport::Error::failed, "The model gave NaN or infinity.");
-  return 1 / total;
-}
-
-size_t best_of(const std::vector<double>& logits) {
-  return std::max_element(logits.begin(), logits.end()) - logits.begin();
-}
+double share_of(Scores logits, size_t token) { return npuport::log_softmax(logits), std::exp(logits.at(token)); }
 
 struct Reading {
   Tokens tokens;
@@ -96,36 +39,42 @@ struct Reading {
 Reading read_window(const Model& model, const Json& settings, const Floats& wave, int64_t frames, Reading reading) {
   Tensors memory = {{"mel", log_mel(wave, settings["bins"].integer(), frames)}};
   for (const std::string& graph : texts_of(settings["encoders"])) memory = model.run(memory, graph);
-  Decoder decoder(model, settings, std::move(memory));
+  std::unique_ptr<npuport::StepDecoder> decoder;
+  if (settings["step"].is_null()) {
+    decoder = std::make_unique<BatchDecoder>(model, settings, std::move(memory));
+  } else {
+    decoder = std::make_unique<npuport::CachedDecoder>(model, settings["step"], memory);
+  }
   const Json special = settings["tokens"];
   const int64_t end = special["end"].integer();
 
-  std::vector<double> logits = decoder.extend({special["start"].integer()});
+  npuport::Rows path;
+  Scores logits = decoder->extend(path, special["start"].integer());
   reading.no_speech = share_of(logits, special["no_speech"].integer()) > no_speech_share;
-  Tokens opening = {special["no_timestamps"].integer()};
   if (const auto languages = special["languages"].fields(); !languages.empty()) {
     if (reading.language.empty()) {
-      std::vector<double> offered;
+      Scores offered;
       for (const auto& [_, token] : languages) offered.push_back(logits.at(token.integer()));
-      reading.language = languages[best_of(offered)].first;
-      reading.sure = share_of(offered, best_of(offered)) >= sure_of_language;
+      const size_t best = std::max_element(offered.begin(), offered.end()) - offered.begin();
+      reading.language = languages[best].first;
+      reading.sure = share_of(offered, best) >= sure_of_language;
     }
-    opening.insert(opening.begin(),
-                   {special["languages"][reading.language].integer(), special["transcribe"].integer()});
+    decoder->extend(path, special["languages"][reading.language].integer());
+    decoder->extend(path, special["transcribe"].integer());
   }
+  logits = decoder->extend(path, special["no_timestamps"].integer());
 
   const Tokens never = special["suppressed"].integers(), not_first = special["suppressed_first"].integers();
-  for (Tokens next = opening; decoder.fed() + int64_t(next.size()) < settings["positions"].integer();) {
-    logits = decoder.extend(next);
-    for (const int64_t token : never) logits.at(token) = -INFINITY;
-    for (const int64_t token : reading.tokens.empty() ? not_first : Tokens()) logits.at(token) = -INFINITY;
-    logits.resize(end + 1);  // The tokens above it are not text.
-    next = {int64_t(best_of(logits))};
-    reading.confidence += std::log(share_of(logits, next[0]));
-    if ((reading.ended = next[0] == end)) break;
-    reading.tokens.push_back(next[0]);
-  }
-  reading.confidence /= reading.tokens.size() + 1;
+  npuport::Search rules;
+  rules.ends = {end}, rules.max_tokens = settings["positions"].integer() - path.size();
+  rules.score = [&](Scores& scores, const Tokens& before) {
+    for (const int64_t token : never) scores.at(token) = -INFINITY;
+    for (const int64_t token : before.empty() ? not_first : Tokens()) scores.at(token) = -INFINITY;
+    scores.resize(end + 1);  // The tokens above it are not text.
+    npuport::log_softmax(scores);
+  };
+  const npuport::Hypothesis best = npuport::search(*decoder, path, logits, rules);
+  reading.tokens = best.tokens, reading.ended = best.ended, reading.confidence = best.score / (best.tokens.size() + 1);
   return reading;
 }
 

@@ -14,6 +14,7 @@ from npuport.recipes.recordings import babble
 from npuport.sources import Request
 from npuport.tasks.decoding import Decoding
 from npuport.tasks.detect import detect
+from npuport.tasks.generation import open_generator
 from npuport.tasks.speech import Transcript, listen, transcribe
 from tests.doubles.bundles import one_stage
 from tests.doubles.golden import rehash
@@ -31,7 +32,9 @@ from tests.native.building import (
     succeed,
 )
 from tests.native.detectors import Board, photos, to_nv12, to_yuyv
+from tests.recipes.ocr.conftest import networks, pages, render  # noqa: F401
 from tests.recipes.speech.conftest import clips, whisper_folder  # noqa: F401
+from tests.recipes.text.conftest import TEXTS, save_bart
 
 pytestmark = pytest.mark.native
 
@@ -97,6 +100,56 @@ def test_whisper(examples, whisper_folder, clips, tmp_path):  # noqa: F811
         examples.start("whisper", bundle, stdin=speech(1, 2.1).tobytes())
     with pytest.raises(Refusal, match=r'2: .*no language "xx"'):
         examples.start("whisper", bundle, "xx")
+
+
+@pytest.mark.parametrize("version", [1, 5])
+def test_a_stored_whisper_bundle(examples, version):
+    sound = (babble(1, 16000)[:12000] * 32767).astype("<i2").tobytes()
+    assert (
+        examples.start("whisper", HERE.parent / f"stored/version_{version}/whisper", "en", stdin=sound)[1]
+        == "fftpmmmmmmmm\n"
+    )
+
+
+@pytest.mark.parametrize("target", ["ncnn", "rk3588"])
+def test_generate(examples, tmp_path, target):
+    config = {"num_beams": 3, "repetition_penalty": 1.3, "eos_token_id": [1, 8, 20], "min_new_tokens": 2}
+    folder = save_bart(tmp_path / "bart", 64, **config)
+    options = {"samples": TEXTS[:4], "max_tokens": 10, "lengths": [24]}
+    if target == "ncnn":
+        done = npuport.convert(
+            folder, target=target, output=tmp_path / "bundle", precision="auto", fp16_arithmetic=False, **options
+        )
+        assert done.manifest.graphs["decoder"].int8_share > 0.5
+    else:
+        publish_on_cpu(recipes.build_spec(Request(folder, **options), target, "fp16", tmp_path), tmp_path / "bundle")
+    with npuport.load(tmp_path / "bundle") as model:
+        for text in TEXTS:
+            found = examples.start("generate", tmp_path / "bundle", *open_generator(model).tokenizer.encode(text).ids)[
+                1
+            ]
+            assert tuple(map(int, found.split())) == npuport.generate(model, text).tokens != ()
+    for tokens, message in (([5] * 25, "from 1 to 24"), ([32], "no token 32")):
+        with pytest.raises(Refusal, match=f"2: .*{message}"):
+            examples.start("generate", tmp_path / "bundle", *tokens)
+
+
+@pytest.mark.parametrize("target", ["ncnn", "rk3588"])
+def test_ocr(examples, networks, pages, tmp_path, target):  # noqa: F811
+    sizes = {"imgsz": [512, 768], "lengths": [192, 320]} if target == "rk3588" else {}
+    spec = recipes.build_spec(Request(samples=pages, **sizes, **networks), target, "fp16", tmp_path)
+    if reference := spec.graphs["detector"].source.eager:
+        reference.close()
+    bundle = publish_on_cpu(spec, tmp_path / "bundle", dynamic=not sizes)
+    images = [render().rotate(6, fillcolor="white"), render().rotate(90, expand=True), Image.new("RGB", (40, 40))]
+    for image in images:
+        image.save(stream := io.BytesIO(), "PPM")
+        found = json.loads(examples.start("ocr", bundle, stdin=stream.getvalue())[1])["lines"]
+        with npuport.load(bundle) as model:
+            expected = npuport.ocr(model, image)
+        assert [line["text"] for line in found] == [line.text for line in expected]
+        assert len(found) == 3 * (image is not images[-1])
+        np.testing.assert_allclose([line["corners"] for line in found], [line.corners for line in expected], atol=1)
 
 
 RANDOM = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""What format versions 1 to 4 wrote must open in every later release. These files are never made again."""
+"""What format versions 1 to 5 wrote must open in every later release. These files are never made again."""
 
 import json
 from pathlib import Path
@@ -8,8 +8,10 @@ import pytest
 
 import npuport
 from npuport.bundle.folder import read_bundle
+from npuport.recipes.recordings import babble
 from npuport.runtime.cpu import CpuEngine
 from npuport.runtime.model import Model
+from npuport.tasks.speech import transcribe
 from npuport.workflows.export import export
 from tests.stored.surface import list_surface
 
@@ -18,6 +20,7 @@ BUNDLE = STORED / "bundle"
 WITH_PROGRAMS = Path(__file__).with_name("version_2") / "bundle"
 WITH_PIXELS = Path(__file__).with_name("version_3") / "bundle"
 WITH_SHARED_FILE = Path(__file__).with_name("version_4") / "bundle"
+WITH_CACHED_DECODER = Path(__file__).with_name("version_5") / "whisper"
 
 
 def test_the_bundle_gives_its_golden_answers():
@@ -65,6 +68,20 @@ def test_the_rknn_bundle_opens_and_is_exported_in_one_piece(toolkit, tmp_path):
     assert npuport.verify(STORED / "rk3588").verdict == "pass"
     file, _, parity = export(STORED / "rk3588", tmp_path / "model.rknn")
     assert file.stat().st_size and json.loads(parity.read_text())["reference"] == "onnxruntime"
+
+
+@pytest.mark.parametrize("bundle", [STORED / "whisper", WITH_CACHED_DECODER])
+def test_a_whisper_bundle_transcribes(bundle):
+    assert npuport.verify(bundle).verdict == "pass"
+    with npuport.load(bundle) as model:
+        assert transcribe(model, babble(1, 16000)[:12000], language="en").text == "fftpmmmmmmmm"
+        assert model.manifest.format_version == int(bundle.parent.name[-1])
+
+
+def test_a_whisper_plan_keeps_its_decoder_on_the_cpu(tmp_path):
+    options = {"target": "ncnn", "exact": True, "plan": STORED / "whisper", "output": tmp_path / "out"}
+    done = npuport.convert(STORED / "whisper-model", **options)
+    assert (done.parity.passed, [stage.device for stage in done.manifest.stages]) == (True, ["cpu", "ncnn"])
 
 
 def test_all_that_a_release_has_offered_is_still_there():

@@ -61,8 +61,8 @@ def describe_steps(manifest: Manifest) -> Iterator[str]:
     graph = manifest.graphs.get(DECODER) if manifest.task and manifest.task.settings.get("step") else None
     for bucket in graph.buckets if graph else ():
         if graph and bucket.estimate:
-            values = sum(map(math.prod, bucket.shapes.values()))
-            values += sum(math.prod(size or 1 for size in port.shape or ()) for port in graph.outputs)
+            shapes = (*bucket.shapes.values(), *(port.shape or () for port in graph.outputs))
+            values = sum(math.prod(size or 1 for size in shape) for shape in shapes)
             inputs, cache = bucket.shapes["cross_keys_0"][1], (bucket.shapes["past_keys_0"][1] or 0) + 1
             cost = f"{format_milliseconds(bucket.estimate.call_ms)} ms, with {4 * values / 1e6:.1f} MB copied"
             yield f"  A token, for up to {inputs} input places and {cache} tokens: {cost}."

@@ -60,6 +60,12 @@ def test_rnn(rules, direction, count):
     rules.rewrites("rnn_as_gru", text, weights=weights, gone=["RNN"])
 
 
+@pytest.mark.parametrize("operands", ["x, r", "r, x"])
+def test_rms_division(rules, operands):
+    text = f"g (float[2,3] x) => (y) {{ e = Exp(x)  s = Sqrt(e)  r = Reciprocal(s)  y = Mul({operands}) }}"
+    rules.rewrites("rms_division", text, gone=["Reciprocal"])
+
+
 def test_rms_epsilon(rules):
     text = "g (float[2,3] x) => (y) { p = Mul(x, x) m = ReduceMean(p) s = Sqrt(m) y = Div(x, s) }"
     rules.rewrites("rms_epsilon", text, feed={"x": np.full((2, 3), 1e-9, np.float32)})

@@ -36,6 +36,8 @@ def test_tile_as_concat(rules, seed):
 
 @pytest.mark.parametrize(("sizes", "columns"), [([3], 8193), ([2, 3], 16384), ([2, 2, 3], 20000)])
 def test_wide_matmul(rules, sizes, columns):
+    wide = {"w": np.float32(np.random.default_rng(1).normal(size=(columns, 4))), "b": np.float32(range(columns))}
+    rules.rewrites("wide_matmul", "g (float[2,4] x) => (y) { y = Gemm<transB=1, alpha=2.0>(x, w, b) }", weights=wide)
     weights = {"w": np.random.default_rng(columns).normal(size=(3, columns)).astype(np.float32)}
     rules.rewrites("wide_matmul", f"g (float{sizes} x) => (y) {{ y = MatMul(x, w) }}", weights=weights)
 

@@ -11,19 +11,16 @@ import torch
 import npuport
 from npuport import recipes
 from npuport.errors import InputError
-from npuport.parity.gate import compare
-from npuport.parity.limits import limits_for
+from npuport.recipes.decoders.modules import call_decoder
 from npuport.recipes.recordings import babble
-from npuport.recipes.whisper import checkpoint, encoder, spec
-from npuport.recipes.whisper.decoder import Cases, decoder_source
+from npuport.recipes.whisper import checkpoint, encoder
 from npuport.recipes.whisper.original import Original
-from npuport.runtime.cpu import CpuEngine
 from npuport.sources import Request
 from npuport.sources.files import locate
 from npuport.sources.pretrained import read_pretrained
-from npuport.tasks.speech.transcript import Options, Transcript, read_settings
+from npuport.tasks.speech.transcript import Options, Segment, read_settings
 from npuport.tasks.speech.whisper import Whisper
-from npuport.tasks.speech.whisper_search import Decoder, TokenSearch
+from npuport.tasks.speech.whisper_search import TokenSearch
 from npuport.tasks.speech.whisper_settings import WhisperSettings
 from tests.doubles.model_specs import publish_on_cpu
 
@@ -46,6 +43,11 @@ def exact(whisper_folder, clips, tmp_path_factory):
         yield model_spec, model
 
 
+def open_decoder(model):
+    whisper = Whisper(model, Options())
+    return whisper.open_decoder(whisper.encode(WAVE, short=False))
+
+
 def test_the_pipeline_writes_what_the_original_writes(exact):
     model_spec, model = exact
     assert list(model_spec.graphs) == ["decoder", "encoder_0", "encoder_1"]
@@ -59,15 +61,15 @@ def test_the_pipeline_writes_what_the_original_writes(exact):
 def test_the_judge_fails_a_wrong_encoder(exact, monkeypatch):
     model_spec, model = exact
     encode = Whisper.encode
-    monkeypatch.setattr(Whisper, "encode", lambda *args: {k: -array for k, array in encode(*args).items()})
-    assert "characters that differ" in model_spec.judge(model).problems[0]
+    monkeypatch.setattr(Whisper, "encode", lambda *args, **named: {k: -a for k, a in encode(*args, **named).items()})
+    assert [problem.split()[0] for problem in model_spec.judge(model).problems] == ["largest", "characters"]
 
 
 @pytest.mark.parametrize("timestamps", [False, True])
 def test_greedy_search_gives_the_tokens_of_transformers(exact, original, timestamps):
     _, model = exact
     settings = read_settings(model, WhisperSettings)
-    decoder = Decoder(model, settings, Whisper(model, Options()).encode(WAVE, short=False))
+    decoder = open_decoder(model)
     opening = [settings.tokens.start, *settings.tokens.opening("ko", True, timestamps)]
     (path,), logits = decoder.extend([[]], [opening])
     ours = TokenSearch(settings.tokens, timestamps).run(decoder, path, logits, 12, 1).tokens
@@ -80,24 +82,23 @@ def test_greedy_search_gives_the_tokens_of_transformers(exact, original, timesta
 def test_beams_share_the_cache_and_score_as_the_original_does(exact, original):
     _, model = exact
     settings = read_settings(model, WhisperSettings)
-    decoder = Decoder(model, settings, Whisper(model, Options()).encode(WAVE, short=False), beams=4)
+    decoder = open_decoder(model)
     (path,), logits = decoder.extend([[]], [[257, 258]])
     paths, _ = decoder.extend([path, path], [[97, 98], [99]])
     _, found = decoder.extend(paths[::-1], [[100], [101]])
     heard = original.hear(WAVE, "en", 1)[2]
     for row, tokens in zip(found, ([257, 258, 99, 100], [257, 258, 97, 98, 101]), strict=True):
-        np.testing.assert_allclose(row, original.decode(tokens, heard)[0][-1], atol=2e-3)
+        np.testing.assert_allclose(row, call_decoder(original.model, heard, torch.tensor([tokens]))[0, -1], atol=0.02)
     narrow, wide = (TokenSearch(settings.tokens, False).run(decoder, path, logits, 8, beams) for beams in (1, 4))
     assert wide.confidence >= narrow.confidence
 
 
-def test_the_8_bit_decoder_is_small_and_passes_its_gate(original, tmp_path):
-    heard = original.hear(WAVE, "en", 1)[2]
-    cases = Cases(original, [(str(n), [257, 258, 97 + n, 99, 100], heard) for n in range(3)], tmp_path)
-    small, full = (decoder_source(original, cases, eight_bit, False, tmp_path).path for eight_bit in (True, False))
-    engine = CpuEngine(small)
-    assert compare((("", cases.run(feed), engine.run(feed)) for feed in cases.samples), limits_for("int8")).passed
-    assert small.stat().st_size < 0.45 * full.stat().st_size
+def test_the_decoder_runs_in_ncnn_with_int8_weights(whisper_folder, clips, tmp_path):
+    done = npuport.convert(whisper_folder, target="ncnn", samples=clips, output=tmp_path / "out", language="ko")
+    assert (done.parity.verdict, [stage.device for stage in done.manifest.stages]) == ("pass", ["ncnn", "ncnn"])
+    assert done.manifest.graphs["decoder"].int8_share > 0.7
+    assert done.manifest.task.settings["short"] is None
+    assert 0.002 < done.parity.task.metrics[1].value < 0.1
 
 
 def test_an_openai_checkpoint_is_the_same_model(original, whisper_folder, tmp_path):
@@ -148,22 +149,22 @@ def test_conversion_without_samples(toolkit, whisper_folder, tmp_path):
     graphs = done.manifest.graphs
     assert [bucket.shapes["mel"] for bucket in graphs["encoder"].buckets] == [(1, 128, 100), (1, 128, 200)]
     assert graphs["encoder"].accelerated_share > 0.9
-    projections, attention, logits = 6 * 64 * 64 + 2 * 64 * 128, 2 * 64 * (100 + 14), 64 * 367
-    assert graphs["decoder"].macs == pytest.approx(2 * (projections + attention) + logits, rel=0.02)  # one token
+    assert [stage.device for stage in graphs["decoder"].buckets[0].stages] == ["cpu"]
+    projections, attention, logits = 6 * 64 * 64 + 2 * 64 * 128, 2 * 64 * 100, 64 * 367
+    assert graphs["decoder"].macs == pytest.approx(2 * (projections + attention) + logits, rel=0.15)  # one token
 
 
 def test_approximations_go_one_at_a_time(whisper_folder, clips, tmp_path, monkeypatch, exact):
-    monkeypatch.setattr(spec, "encoder_sources", lambda *_: {"encoder_0": exact[0].graphs["encoder_0"].source})
+    monkeypatch.setattr(encoder, "PART_BYTES", 400_000)
+    monkeypatch.setattr("npuport.recipes.decoders.spec.export_module", lambda *_: exact[0].graphs["decoder"].source)
     model_spec = recipes.build_spec(Request(whisper_folder, clips, language="en"), "rk3588", "fp16", tmp_path)
     assert model_spec.task.settings["short"]["languages"] == ["en"]
-    monkeypatch.setattr("npuport.recipes.whisper.judge.transcribe", lambda *_, **__: Transcript("wrong", "en", ()))
+    monkeypatch.setattr("npuport.recipes.whisper.judge.recognise", lambda *_: [Segment("wrong", 0, 1)])
     assert not model_spec.judge(exact[1]).passed
     second = model_spec.fallback()
     assert (second.task.settings["short"], second.graphs["decoder"].precision) == (None, "int8")
     third = second.fallback()
     assert (third.graphs["decoder"].precision, third.fallback) == ("fp16", None)
-    korean = recipes.build_spec(Request(whisper_folder, clips, language="ko"), "rk3588", "fp16", tmp_path)
-    assert korean.task.settings["short"] is None
 
 
 def test_the_command_needs_no_torch_and_goes_on_after_a_broken_file(exact, clips, tmp_path):

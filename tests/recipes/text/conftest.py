@@ -9,6 +9,7 @@ from PIL import Image
 
 TEXTS = ["a cat", "the dog runs home", "rain", "we meet at eight", "open the window please", "two red sofas"]
 PAD, END, START = range(3)
+IDS = {"vocab_size": 32, "pad_token_id": PAD, "eos_token_id": END, "decoder_start_token_id": START}
 
 
 def save_tokenizer(folder):
@@ -32,6 +33,15 @@ def save_model(folder, kind, config, **generation):
     model.save_pretrained(folder)
     save_tokenizer(folder)
     return folder
+
+
+def save_bart(folder, width, **generation):
+    import transformers
+
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": width}
+    halves = {f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in sizes.items()}
+    config = transformers.BartConfig(**IDS, **halves, d_model=width, init_std=10 / width, max_position_embeddings=40)
+    return save_model(folder, transformers.BartForConditionalGeneration, config, forced_eos_token_id=None, **generation)
 
 
 def save_processor(folder):

@@ -12,9 +12,7 @@ from npuport.options import Request
 from npuport.tasks.generation import decoder, open_generator
 from npuport.tasks.generation.settings import SearchSettings
 from tests.doubles.command_line import cli  # noqa: F401
-from tests.recipes.text.conftest import END, PAD, START, TEXTS, save_model, save_processor
-
-IDS = {"vocab_size": 32, "pad_token_id": PAD, "eos_token_id": END, "decoder_start_token_id": START}
+from tests.recipes.text.conftest import END, IDS, START, TEXTS, save_bart, save_model, save_processor
 
 
 @pytest.fixture(scope="module")
@@ -27,11 +25,8 @@ def t5(tmp_path_factory):
 @pytest.fixture(scope="module")
 def bart(tmp_path_factory):
     """A bundle for ncnn, and its original."""
-    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
-    halves = {f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in sizes.items()}
-    config = transformers.BartConfig(**IDS, **halves, d_model=32, init_std=0.3, max_position_embeddings=40)
-    kind, folder = transformers.BartForConditionalGeneration, tmp_path_factory.mktemp("bart")
-    save_model(folder, kind, config, num_beams=2, no_repeat_ngram_size=2, forced_eos_token_id=None)
+    kind = transformers.BartForConditionalGeneration
+    folder = save_bart(tmp_path_factory.mktemp("bart"), 32, num_beams=2, no_repeat_ngram_size=2)
     done = npuport.convert(folder, target="ncnn", samples=TEXTS, output=folder / "bundle", max_tokens=16)
     with npuport.load(done.path) as model:
         yield done, model, kind.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)

@@ -9,6 +9,7 @@ import pytest
 from npuport.bundle.task import TaskSpec
 from npuport.errors import InputError
 from npuport.tasks.speech import listen, pauses, transcribe
+from npuport.tasks.speech.whisper_search import TokenSearch
 from npuport.tasks.speech.whisper_settings import ShortWindow, Tokens, WhisperSettings
 
 END, START, EN, KO, TRANSLATE, TRANSCRIBE, PREVIOUS, NO_SPEECH, NO_TIMESTAMPS, ZERO = range(128, 138)
@@ -111,6 +112,16 @@ def test_silence_and_noise_give_no_words(scripted):
 
 def test_a_loop_is_cut_after_its_first_turn(scripted):
     assert transcribe(scripted(say(" now", " we go" * 15)), speech(4)).text == "now we go"
+
+
+def test_an_unsure_reading_is_tried_again_at_higher_temperatures(scripted, monkeypatch):
+    heats, run = [], TokenSearch.run
+    monkeypatch.setattr(TokenSearch, "run", lambda *given: heats.append(given[6:]) or run(*given))
+    assert (transcribe(scripted(say(" sure")), speech(4)).text, heats) == ("sure", [()])
+    heats.clear()
+    # No sample is any surer, so the greedy reading stays.
+    assert transcribe(scripted(say(" unsure", lead=4)), speech(4)).text == "unsure"
+    assert heats == [(), (0.2,), (0.4,), (0.6,), (0.8,), (1.0,)]
 
 
 def test_long_sound_is_cut_at_a_pause_and_timed_from_its_start(scripted):

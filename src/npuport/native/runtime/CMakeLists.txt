@@ -9,8 +9,9 @@ option(NPUPORT_JNI "Build the library of the Java binding" OFF)
 option(NPUPORT_REPLAY "Build the program that replays golden samples" ON)
 
 add_library(npuport STATIC
-  src/bundle.cpp src/decoder.cpp src/detector.cpp src/detector_pool.cpp src/gate.cpp src/golden.cpp src/graph.cpp
-  src/image.cpp src/json.cpp src/load_check.cpp src/manifest.cpp src/model.cpp src/operator.cpp src/tensor.cpp)
+  src/bundle.cpp src/cached_decoder.cpp src/decoder.cpp src/detector.cpp src/detector_pool.cpp src/gate.cpp
+  src/generator.cpp src/golden.cpp src/graph.cpp src/image.cpp src/json.cpp src/load_check.cpp src/manifest.cpp
+  src/model.cpp src/operator.cpp src/search.cpp src/tensor.cpp src/text_reader.cpp)
 target_include_directories(npuport PUBLIC include)
 target_compile_features(npuport PUBLIC cxx_std_17)
 set_target_properties(npuport PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

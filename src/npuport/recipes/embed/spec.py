@@ -94,7 +94,7 @@ class EmbedRecipe:
                 feeds.append(
                     open_encoder(used).prepare(joined[: 50 * length], prompt, length if settings.lengths else used)[0]
                 )
-            if not settings.lengths:
+            if not (settings.lengths or shorter):
                 feeds.append(open_encoder(length).prepare("", prompt)[0])
             yield from ((f"text {number + 1} of up to {length} tokens", feed) for number, feed in enumerate(feeds))
 

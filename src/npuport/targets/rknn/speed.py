@@ -29,7 +29,6 @@ SPEED_RULES: tuple[str, ...] = (
     "max_by_halves",
     "tile_as_concat",
     "residual_gate",
-    "wide_matmul",
     "wide_transpose",
     "fewer_axes",
 )
@@ -108,7 +107,6 @@ _FORECASTS: dict[str, Callable[[ir.Node, Shape, Shape], bool]] = {
     "DepthToSpace": lambda node, *_: attribute(node, "blocksize") != 2,
     "AveragePool": _as_for("average_counts"),
     "ConvTranspose": _as_for("long_upsampling"),
-    "MatMul": _as_for("wide_matmul"),
     **dict.fromkeys(("SpaceToDepth", "Tile", "ReduceMax", "ReduceMin"), lambda *_: True),
     **dict.fromkeys(("Exp", "Log", "Sin", "Cos", "Floor"), lambda *_: True),
 }

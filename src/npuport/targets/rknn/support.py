@@ -41,7 +41,9 @@ NEEDED_RULES: tuple[str, ...] = (
     "volume_conv",
     "long_conv",
     "patch_embedding",
+    "wide_matmul",
     "reductions",
+    "rms_division",
     "elementwise",
     "rms_epsilon",
 )

@@ -6,13 +6,6 @@
 namespace npuport {
 namespace {
 
-Json read_task(const Model& model) {
-  const Json task = model.bundle().manifest()["task"];
-  if (task["kind"].is_null() || task["kind"].text() != "detect")
-    fail(Error::input, "This bundle's task is not detect.");
-  return task;
-}
-
 // The place of each of these tensors among the stage's outputs. Empty if it lacks one.
 std::vector<size_t> find_outputs(const Stage& stage, const std::vector<std::string>& names) {
   std::vector<size_t> places;
@@ -109,7 +102,8 @@ struct Detector::State {
   int input_height = 0, input_width = 0;
 };
 
-Detector::Detector(Model model, DetectorOptions options) : state_(new State(model, read_task(model), options)) {}
+Detector::Detector(Model model, DetectorOptions options)
+    : state_(new State(model, Internals::task_of(model, "detect"), options)) {}
 Detector::Detector(Detector&&) noexcept = default;
 Detector& Detector::operator=(Detector&&) noexcept = default;
 Detector::~Detector() = default;

@@ -84,6 +84,14 @@ Frame check_frame(Frame frame) {
   return frame;
 }
 
+Image resize(const Frame& frame, int width, int height) {
+  Image image(width, height);
+  Preprocessor preprocessor(width, height);
+  preprocessor.place(frame);
+  preprocessor.draw(frame, {image.pixels.data(), 3 * size_t(width)});
+  return image;
+}
+
 Preprocessor::Preprocessor(const Json& picture)
     : letterbox_(picture["letterbox"].is_null() ? "" : picture["letterbox"].text()),
       type_(type_named(picture["dtype"].text())),

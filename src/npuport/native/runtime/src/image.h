@@ -24,8 +24,25 @@ struct Canvas {
 // The frame with its stride, its chroma offset and the size that it really needs. Throws if it is not that large.
 Frame check_frame(Frame frame);
 
+// RGB pixels without padding.
+struct Image {
+  Image(int columns, int rows) : width(columns), height(rows), pixels(3 * size_t(columns) * rows) {}
+  uint8_t* at(int x, int y) { return &pixels[3 * (size_t(y) * width + x)]; }
+  const uint8_t* at(int x, int y) const { return &pixels[3 * (size_t(y) * width + x)]; }
+  Frame frame() const { return check_frame({PixelFormat::rgb, pixels.data(), pixels.size(), width, height}); }
+
+  int width, height;
+  std::vector<uint8_t> pixels;
+};
+
+// As OpenCV's INTER_LINEAR does it. The frame has been checked.
+Image resize(const Frame& frame, int width, int height);
+
 class Preprocessor {
  public:
+  // Only to `place` and `draw`: it stretches frames to this size, by linear interpolation.
+  Preprocessor(int width, int height)
+      : sizes_{{height, width}}, type_(Type::uint8), smooth_(false), planar_(false), bgr_(false) {}
   // Takes the manifest's task.picture.
   explicit Preprocessor(const Json& picture);
 

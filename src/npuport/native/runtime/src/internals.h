@@ -6,8 +6,15 @@
 
 namespace npuport {
 
-// Each takes a bundle of one graph.
 struct Internals {
+  static Json task_of(const Model& model, const std::string& kind) {
+    const Json task = model.bundle().manifest()["task"];
+    if (task["kind"].is_null() || task["kind"].text() != kind)
+      fail(Error::input, "This bundle's task is not ", kind, ".");
+    return task;
+  }
+
+  // Each of the others takes a bundle of one graph.
   static const Graph& graph_of(const Model& model);
   static EnvelopeWatch& watch_of(const Model& model);
   // Of the first stage of the first bucket.

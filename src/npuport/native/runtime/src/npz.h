@@ -1,4 +1,4 @@
-// Reads the golden samples: uncompressed .npz files of little-endian arrays, as npuport writes them.
+// Reads golden samples and tables: .npy and uncompressed .npz files of little-endian arrays, as npuport writes them.
 #pragma once
 
 #include <cstdlib>
@@ -28,8 +28,11 @@ class NpzReader {
     return tensors;
   }
 
+  // The array of a .npy file, where it lies. Its values need not be aligned.
+  Tensor view_npy() { return array(false); }
+
  private:
-  Tensor array() {
+  Tensor array(bool copies = true) {
     expect(take(6) == "\x93NUMPY");
     const bool first_version = take(2)[0] == 1;
     const std::string header(take(number(first_version ? 2 : 4)));
@@ -47,6 +50,10 @@ class NpzReader {
     char* end = nullptr;
     for (const char* at = after("'shape': ("); std::isdigit(*at); at = end + std::strspn(end, ", ")) {
       shape.push_back(std::strtoll(at, &end, 10));
+    }
+    if (!copies) {
+      expect(*after("'fortran_order': ") == 'F' && count_of(shape) <= rest_.size() / size_of(type));
+      return Tensor::view(type, shape, const_cast<char*>(rest_.data()));
     }
     const Tensor tensor(type, shape);
     const char* from = take(tensor.byte_size()).data();
@@ -69,7 +76,7 @@ class NpzReader {
   }
 
   void expect(bool holds) const {
-    if (!holds) fail(Error::input, name_, " is not an uncompressed .npz file of numbers.");
+    if (!holds) fail(Error::input, name_, " is not an uncompressed .npz or .npy file of numbers.");
   }
 
   std::string_view take(size_t size) {
