@@ -28,22 +28,23 @@ class PrecisionOptions:
     int8: Sequence[str] = ()
     """Patterns of the layers that are pinned to each precision."""
     budget: float = 1.0
-    """The share of the gate's error that 8 bits may use. It shrinks when the task's own gate fails."""
+    """The share of the gate's error that INT8 may use. It shrinks when the task's own gate fails."""
     fp16_arithmetic: bool | None = False
     """Whether to search for layers that can compute in fp16. With None, only if their kernels can be had here."""
     keeps_scales: bool = False
     """Whether a statically quantized model is first tried in INT8 with its own scales."""
 
-    def tighten(self) -> "PrecisionOptions | None":
+    def tighten(self, has_time: bool = True) -> "PrecisionOptions | None":
         """After a failed task gate: half the budget, twice, and then none. Pinned layers stay in INT8.
 
+        Without the time for another search, `auto` goes to fp16 at once.
         With --precision int8 the budget is halved once, which lets the most sensitive layers stay in floats.
         """
         if self.precision == "fp16":
             return replace(self, keeps_scales=False) if self.keeps_scales else None
         if self.precision == "int8":
             return replace(self, budget=0.5) if self.budget == 1 else None
-        budget = self.budget / 2 if self.budget > 0.3 else 0
+        budget = self.budget / 2 if self.budget > 0.3 and (has_time or self.int8) else 0
         return replace(self, budget=budget) if budget or not self.int8 else None
 
 
@@ -64,7 +65,7 @@ class BucketContext:
     quantized: bool = False
     """Whether the original is quantized. Its graph is in floats here, and so differs from it by that rounding."""
     ranges: Mapping[str, Range] = field(default_factory=dict)
-    """The original's own, for each tensor that it rounds to 8 bits."""
+    """The original's own, for each tensor that it rounds to INT8."""
 
     def deploy(self, plan: Plan, window: Collection[str] | None = None) -> CompiledPlan:
         model, parts = self.lowering.graph(plan), self.lowering.parts(plan, window)

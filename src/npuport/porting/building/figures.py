@@ -36,7 +36,7 @@ def left_on_cpu(deployment: CompiledPlan) -> set[ir.Node]:
 
 
 def in_int8(deployment: CompiledPlan) -> set[ir.Node]:
-    """The nodes that the plan puts into 8 bits, less those that the compiler's table shows in another type."""
+    """The nodes that the plan puts into INT8, less those that the compiler's table shows in another type."""
     if deployment.plan.int8_weights:
         return {
             part.nodes[layer.node]

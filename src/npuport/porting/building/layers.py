@@ -67,7 +67,7 @@ class Layers:
         self._gains = {str(value.name): gain(value) for node in lowering.graph(plan).graph for value in node.outputs}
         self.tensors: list[str] = []
         for nodes in (part.nodes for part in lowering.parts(plan) if not part.on_cpu):
-            # Exposing a tensor inside an 8-bit layer would change how the layer is quantised.
+            # Exposing a tensor inside an INT8 layer would change how the layer is quantized.
             units = find_units([node for node in nodes if node.name in chosen], lowering.target.int8) if chosen else ()
             inner = {value for unit in units for value in unit.inner}
             self.tensors += [str(v.name) for v in fused_results(nodes) if v.name in self._sizes and v not in inner]

@@ -64,6 +64,9 @@ class BuildPool:
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return list(self._pool.map(work, items))
 
+    def has_time_for(self, seconds: float) -> bool:
+        return time.monotonic() + seconds < self._deadline
+
     def remaining(self) -> float:
         seconds = self._deadline - time.monotonic()
         if seconds <= 0:
@@ -155,12 +158,12 @@ def _with_pixels(stage: Stage, images: Collection[str]) -> Stage:
 
 
 def _find_places(stage: ir.Model, part: Part) -> dict[int, int | None]:
-    """By the index of each node in a stage, its index in `part`. What quantising has added counts as its reader."""
+    """By the index of each node in a stage, its index in `part`. What quantizing has added counts as its reader."""
     places = {node.name: index for index, node in enumerate(part.nodes)}
     order = (str(node.name) for node in stage.graph)
     return {index: places.get(name, places.get(name.rpartition("/")[0])) for index, name in enumerate(order)}
 
 
 def allow_seconds(part: Part, weight_bytes: int) -> float:
-    """Seconds after which a build counts as hung: about ten times what a sound one of this size takes."""
+    """Seconds after which a build counts as hung: about ten times what a correct one of this size takes."""
     return 30 + 0.15 * len(part.nodes) + weight_bytes / 2**20 + 4 * sum(map(macs, part.nodes)) / 1e9

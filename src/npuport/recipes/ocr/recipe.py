@@ -48,7 +48,7 @@ def _build_spec(
     models[RECOGNIZER] = request.recognizer or request.model
     networks = {role: _open_network(model, role, scratch) for role, model in models.items() if model}
     with contextlib.closing(Original(networks, scaling)) as original:
-        return OcrRecipe(request, original, support.has_open_axes, precision, scratch).build_spec()
+        return OcrRecipe(request, original, support, precision, scratch).build_spec()
 
 
 def _judge_bundle(request: Request, _: ModelFiles | None, model: Model, scratch: Path) -> tuple[TaskParity, str]:

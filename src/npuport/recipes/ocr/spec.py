@@ -31,6 +31,7 @@ from npuport.recipes.parts import source_of, stored
 from npuport.reference.onnx import copy_original, open_original
 from npuport.runtime.model import Model
 from npuport.sources.models import onnx_file
+from npuport.targets.protocol import Support
 from npuport.tasks.ocr import TextLine, find_lines, read_cut_lines
 from npuport.tasks.ocr.lines import NARROWEST, WIDEST, pad_line, prepare_for_classifier, scale_line
 from npuport.tasks.ocr.regions import cut_tiles, prepare_page, scale_for_detector
@@ -48,10 +49,12 @@ log = logging.getLogger(__name__)
 
 
 class OcrRecipe:
-    def __init__(self, request: Request, original: Original, has_open_axes: bool, precision: Precision, scratch: Path):
-        self._request, self._original, self._has_open_axes = request, original, has_open_axes
+    def __init__(self, request: Request, original: Original, target: Support, precision: Precision, scratch: Path):
+        self._request, self._original, self._has_open_axes = request, original, target.has_open_axes
         self._folder = Path(tempfile.mkdtemp(dir=scratch, prefix="ocr-"))
-        self._count = 4 if precision == "fp16" else 16
+        # A page has enough values to calibrate on, and a search takes long on each.
+        self._count = 4 if precision == "fp16" else 8 if original.settings.detector else 16
+        self._spares_lines = precision == "auto" and target.has_fp16 and bool(original.settings.detector)
         recognizer, settings = original.networks[RECOGNIZER], original.settings
         self._characters = read_characters(recognizer.path, request.tokens, recognizer.classes)
         self._detector, self._recognizer = self._choose_detector(), self._choose_recognizer()
@@ -125,7 +128,9 @@ class OcrRecipe:
     ) -> GraphSpec:
         samples = stored(((f"{role} input {n + 1}", feed) for n, feed in enumerate(feeds)), self._folder)
         source = source_of(role, path, samples, self._request.samples is None, reference)
-        return GraphSpec(source, calls=calls, pads=False, resizes=False)
+        # INT8 logits that pass the gate still change 4% of the characters of PP-OCRv6.
+        precision: Precision | None = "fp16" if self._spares_lines and role != DETECTOR else None
+        return GraphSpec(source, calls=calls, pads=False, resizes=False, precision=precision)
 
     def _mask_detector(self) -> tuple[Path, Runner] | None:
         """A detector's global averages would see the padding, which moves its boxes enough to change hard readings."""
