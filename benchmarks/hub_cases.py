@@ -2,7 +2,7 @@
 
     python benchmarks/hub_cases.py DATA OUT [--skip 40]
 
-DATA holds imagenet/images/ and speech/. The samples are real pictures, sentences, and speech of 2, 5 and 15 seconds.
+DATA holds imagenet/images/ and speech/. The samples are real images, sentences, and speech of 2, 5 and 15 seconds.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python benchmarks/imagenet.py DATA [--model microsoft/resnet-50] [--target rk3588]
 
-DATA has labels.tsv, with the columns file and class_index. 32 of its pictures, spread evenly, are the calibration.
+DATA has labels.tsv, with the columns file and class_index. 32 of its images, spread evenly, are the calibration.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""How closely the C++ examples match the Python tasks on real pictures or sound.
+"""How closely the C++ examples match the Python tasks on real images or audio.
 
 python benchmarks/native.py PROGRAMS BUNDLE FILE...
 

@@ -1,4 +1,5 @@
-"""Converts the ONNX project's node tests of float operators, and prints the table of docs/operator-support.md.
+"""Converts the ONNX project's node tests of float operators, and prints the table in
+docs/reference/operator-support.md.
 
     python benchmarks/node_tests.py --target ncnn results.jsonl
     python benchmarks/node_tests.py --target rk3588 --most 2 results.jsonl

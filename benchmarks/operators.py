@@ -30,7 +30,7 @@ CASES = [
     ("ArgMax", "PP-OCR's characters", [(1, 40, 6625)], {"axis": 2}),
     ("GridSample", "RT-DETR's attention, fine", [(8, 32, 80, 80), (8, 300, 4, 2)], {}),
     ("GridSample", "RT-DETR's attention, coarse", [(8, 32, 20, 20), (8, 300, 4, 2)], {}),
-    ("GridSample", "warping a picture", [(1, 3, 256, 448), (1, 256, 448, 2)], {"align_corners": 1}),
+    ("GridSample", "warping an image", [(1, 3, 256, 448), (1, 256, 448, 2)], {"align_corners": 1}),
     ("GridSample", "the same, with borders", [(1, 3, 256, 448), (1, 256, 448, 2)], {"padding_mode": "border"}),
     ("GridSample", "warping features", [(1, 64, 64, 64), (1, 64, 64, 2)], {}),
     ("GridSample", "straightening a word", [(1, 3, 32, 100), (1, 32, 100, 2)], {"mode": "nearest"}),

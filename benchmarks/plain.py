@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("samples", type=Path)
     parser.add_argument("--target", default="rk3588")
-    parser.add_argument("--int8", type=Path, help="quantise, on the samples in this folder")
+    parser.add_argument("--int8", type=Path, help="quantize, on the samples in this folder")
     parser.add_argument("--hybrid", action="store_true", help="with the toolkit's auto_hybrid")
     args = parser.parse_args()
 

@@ -1,4 +1,4 @@
-"""Ports detectors and a segmenter, and measures each against its original on COCO pictures.
+"""Ports detectors and a segmenter, and measures each against its original on COCO images.
 
     vision.py DATA OUT [--only NAME...] [--targets rk3588 ncnn] [--precisions fp16 auto] [--record]
     vision.py DATA OUT --decoding
@@ -95,10 +95,10 @@ def zoo_model(name: str, data: Path, pictures: list[Path], scratch: Path, **orde
         if done.manifest.task.kind == "detect":
             after, before = (score(model, pictures, data / "coco/instances.json") for model in (port, original))
             int8 = f", {share:.0%} in INT8" if (share := done.manifest.int8_share) else ""
-            return done, f"mAP {after:.2f}, the original {before:.2f}, on {len(pictures)} pictures{int8}"
+            return done, f"mAP {after:.2f}, the original {before:.2f}, on {len(pictures)} images{int8}"
         masks = ([npuport.segment(model, picture).mask > 0 for model in (port, original)] for picture in pictures)
         shared, union = np.sum([((a & b).sum(), (a | b).sum()) for a, b in masks], 0)
-    return done, f"foreground IoU {shared / union:.4f} on {len(pictures)} pictures"
+    return done, f"foreground IoU {shared / union:.4f} on {len(pictures)} images"
 
 
 def detr(pictures: list[Path], scratch: Path, **order):
@@ -123,7 +123,7 @@ def detr(pictures: list[Path], scratch: Path, **order):
                 if ious and ious[partner := max(ious, key=ious.get)] >= 0.9:
                     offered.remove(partner)
                     matched += 1
-    return done, f"{matched} of {count} detections at IoU 0.9, on {DETR_PICTURES} pictures"
+    return done, f"{matched} of {count} detections at IoU 0.9, on {DETR_PICTURES} images"
 
 
 def seeded(name: str, pictures: list[Path], scratch: Path, plain: bool, **order):
@@ -142,7 +142,7 @@ def seeded(name: str, pictures: list[Path], scratch: Path, plain: bool, **order)
 
 
 def plain_result(done, scratch: Path) -> str:
-    """plain.py on the same export and two of the same pictures."""
+    """plain.py on the same export and two of the same images."""
     samples, golden = Path(tempfile.mkdtemp(dir=scratch)), (done.path / "golden/main").resolve()
     for path in golden.glob("*.inputs.npz"):
         (samples / path.name).symlink_to(path)

@@ -1,7 +1,7 @@
 """The DETR family in transformers' own classes, with seeded weights that spread the scores as trained ones do.
 
 A fresh model's activations die out, and its last layers are zero. So each of those gets seeded values, the batch norms
-take their statistics from a few pictures, and the class scores are scaled to leave a few confident detections.
+take their statistics from a few images, and the class scores are scaled to leave a few confident detections.
 """
 
 import torch
@@ -50,7 +50,7 @@ _DINOV2_SMALL = {
     "image_size": 384,
     "num_windows": 2,
 }
-# The class, the picture's side and the config. From 416 up, RT-DETR has anchors that it marks with the largest float.
+# The class, the image's side and the config. From 416 up, RT-DETR has anchors that it marks with the largest float.
 ARCHITECTURES = {
     "rt_detr": ("RTDetr", 416, _RT_DETR_R18),
     "rt_detr_v2": ("RTDetrV2", 320, _RT_DETR_R18),

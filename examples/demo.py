@@ -42,7 +42,7 @@ def main() -> None:
     pictures = copy_pictures(list(UNSEEN), FOLDER / "pictures")
     npuport("convert", MODEL, "--target", "rk3588", "--samples", samples, "-o", bundle)
     npuport("classify", bundle, *pictures, "--top", "3")
-    print("\nCompare those labels with what the pictures show:")
+    print("\nCompare those labels with what the images show:")
     for picture in pictures:
         print(f"{picture}: {UNSEEN[picture.name]}")
 

@@ -1,4 +1,4 @@
-"""From a person segmenter in ONNX to four-panel pictures, in INT8 on an RK3588 with its ArgMax on the GPU.
+"""From a person segmenter in ONNX to four-panel images, in INT8 on an RK3588 with its ArgMax on the GPU.
 
 python examples/segment_people.py MODEL.onnx SAMPLES PICTURE... [--mean R,G,B] [--std R,G,B] [--bgr]
 
@@ -44,7 +44,7 @@ def main() -> None:
         op=["ArgMax"],
         op_device="gpu",
     )
-    print(f"Verdict: {done.parity.verdict}, with {done.manifest.int8_share:.0%} of the work in 8 bits")
+    print(f"Verdict: {done.parity.verdict}, with {done.manifest.int8_share:.0%} of the work in INT8")
     with npuport.load(done.path) as model:
         for path in options.pictures:
             picture, sheet = pictures.read(path), options.output / f"{path.stem}.jpg"

@@ -43,7 +43,7 @@ class PpmSource {
     }
     std::fgetc(file_);
     pixels_.resize(size_t(3) * width * height);
-    if (std::fread(pixels_.data(), pixels_.size(), 1, file_) != 1) refuse("The picture is cut short.");
+    if (std::fread(pixels_.data(), pixels_.size(), 1, file_) != 1) refuse("The image is cut short.");
     return npuport::Frame{npuport::PixelFormat::rgb, pixels_.data(), pixels_.size(), width, height};
   }
 

@@ -10,7 +10,7 @@
 
 using Floats = std::vector<float>;
 
-// The next samples of 16-bit mono sound on standard input; none at its end.
+// The next samples of 16-bit mono audio on standard input; none at its end.
 inline Floats read_sound(size_t most) {
   std::vector<int16_t> samples(most);
   samples.resize(std::fread(samples.data(), sizeof(int16_t), most, stdin));

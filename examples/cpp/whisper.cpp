@@ -1,4 +1,4 @@
-// Transcribes up to one window of sound (30 seconds) with a Whisper bundle, by greedy search.
+// Transcribes up to one window of audio (30 seconds) with a Whisper bundle, by greedy search.
 //   ffmpeg -v error -i speech.m4a -f s16le -ac 1 -ar 16000 - | whisper BUNDLE [LANGUAGE]
 #include <sstream>
 
@@ -78,7 +78,7 @@ Reading read_window(const Model& model, const Json& settings, const Floats& wave
   return reading;
 }
 
-// The short window is quicker. Where it leaves any doubt, the sound is heard again in the full one.
+// The short window is quicker. Where it leaves any doubt, the audio is heard again in the full one.
 Reading hear(const Model& model, const Json& settings, const Floats& wave, const std::string& language) {
   Reading given;
   given.language = language;
@@ -109,7 +109,7 @@ std::string text_of(const Model& model, const Tokens& tokens) {
 }
 
 int main(int count, char** words) try {
-  if (count < 2 || count > 3) refuse("Usage: whisper BUNDLE [LANGUAGE] < SOUND, as bare 16-bit mono samples at 16 kHz");
+  if (count < 2 || count > 3) refuse("Usage: whisper BUNDLE [LANGUAGE] < AUDIO, as bare 16-bit mono samples at 16 kHz");
   const Model model(words[1]);
   const Json settings = task_of(model, "whisper")["settings"], languages = settings["tokens"]["languages"];
   const bool english = languages.fields().empty();
@@ -120,7 +120,7 @@ int main(int count, char** words) try {
   const size_t longest = settings["frames"].integer() * hop;
   const Floats wave = read_sound(longest + 1);
   if (wave.size() > longest) {
-    refuse("This example hears at most " + std::to_string(longest / rate) + " seconds. Cut the sound at its pauses.");
+    refuse("This example hears at most " + std::to_string(longest / rate) + " seconds. Cut the audio at its pauses.");
   }
   Reading reading;
   if (std::any_of(wave.begin(), wave.end(), [](float sample) { return std::abs(sample) > silence; })) {

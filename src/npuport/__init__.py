@@ -1,4 +1,4 @@
-"""Port a neural network to a Rockchip NPU or to ncnn, and prove that it gives the same answers."""
+"""Convert a neural network for a Rockchip NPU or for ncnn, and prove that it gives the same answers."""
 
 import importlib
 import os

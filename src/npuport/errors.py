@@ -12,7 +12,7 @@ class NpuportError(Exception):
 
 
 class PortError(NpuportError):
-    """The model could not be ported, failed its gate, or failed while it ran."""
+    """The model could not be converted, failed its gate, or failed while it ran."""
 
 
 class InputError(NpuportError):

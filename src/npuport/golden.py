@@ -1,6 +1,10 @@
 """Tries a board's NPU runtime on a bundle's golden samples, when its version is not the toolkit's.
 
-The C++ runtime's src/load_check.cpp follows the same rules.
+The gate's limits are for all samples together, and a correct INT8 bundle can miss them on two. So the figures that
+parity.json has recorded can widen them, by the constants below. An integer output may have as many unequal values as in
+the conversion, down to the limit for one sample. A detector that selects its own rows may give them in any order, and
+other rows in place of a tenth of those that are not padding. The C++ runtime's src/load_check.cpp follows the same
+rules.
 """
 
 import logging

@@ -28,11 +28,26 @@ def load(
 ) -> Model:
     """Open a bundle, to be run with the original model's names, shapes, layouts and types.
 
-    `core_mask` names the NPU cores as bits; with 0 the driver chooses, and `map` uses them all. `threads` is for ncnn
-    and for stages on the CPU; with 0 each engine chooses. ncnn frees each tensor after its last use in `light_mode`,
-    and runs on a GPU with `vulkan`. A bundle with custom operators holds native code. It needs `trust_code`, unless
-    this user has converted it or has run `npuport op trust` on it. An input outside the range that the gate has
-    checked gets one warning; with `strict` it is an error.
+    The first bucket of each graph is opened now, and any other by the first input that needs it.
+
+    Args:
+        bundle: A folder that `convert` has published.
+        core_mask: The NPU cores, as bits. With 0 the driver chooses, and `Model.map` uses them all. rk3576 also takes
+            1, 2 and 3; rk3588 also takes 4 and 7; a chip with one core takes 1. The simulator only checks the value.
+        threads: The threads for ncnn and for CPU stages. With 0 each engine chooses, and ncnn takes the big cores.
+        light_mode: Whether ncnn frees each tensor after its last use, which saves memory.
+        vulkan: Whether ncnn runs on the GPU, in float32. With no Vulkan device it warns and uses the CPU.
+        trust_code: Whether to load the native code of custom operators. It is not needed by the user who converted the
+            bundle, or after `npuport op trust`.
+        strict: Whether an input outside the range that the gate has checked is an error. Otherwise it gets one warning.
+
+    Returns:
+        The model. Close it, or use it in a `with` block.
+
+    Raises:
+        InputError: The bundle is damaged or for another chip, or an argument is wrong.
+        MissingError: RKNNLite, the toolkit or ncnn is missing, or the NPU's runtime refuses the file or computes
+            wrongly.
     """
     return open_bundle(read_bundle(bundle), RunOptions(core_mask, threads, light_mode, vulkan, strict), trust_code)
 

@@ -62,7 +62,7 @@ class Request:
 
 @dataclass(frozen=True)
 class ConvertOptions(Request):
-    """docs/converting.md describes each."""
+    """The docstring of `npuport.convert` describes each."""
 
     _: KW_ONLY
     target: str

@@ -85,7 +85,7 @@ def _files(path: Path, task: TaskSpec | None) -> list[Path]:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     media = (pictures.SUFFIXES if task and task.picture else ()) + (sound.SUFFIXES if task and task.sound else ())
-    # Beside .npz files, pictures or sound are most likely what those were made from.
+    # Beside .npz files, images or audio are most likely what those were made from.
     for suffixes in ((".npz",), media, (".npy",)):
         if found := [entry for entry in entries if entry.suffix.lower() in suffixes]:
             return found

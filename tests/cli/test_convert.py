@@ -47,7 +47,9 @@ CONVERT = "convert model.onnx --target rk3588 --samples samples -o out"
 def test_convert_run_verify_and_inspect(folder, npuport, toolkit):
     status, out, _ = npuport(CONVERT)
     assert status == 0
-    assert all(text in out for text in ("Verdict: pass", "4 real samples", "simulator", "not a latency", "2.5.0"))
+    assert all(text in out for text in ("Verdict: pass", "4 real samples", "simulator", "Predicted time", "2.5.0"))
+    assert out.endswith("Next: npuport run out INPUT -o out/\n") and len(out.splitlines()) < 16
+    assert "not a latency" in npuport("inspect out")[1]
     assert npuport("run out samples/00.npz -o results")[0] == 0
     assert np.load("results/00.npz")["y"].shape == (1, 8, 6, 10)
     status, out, _ = npuport("verify out --json")
@@ -61,13 +63,19 @@ def test_without_samples_the_evidence_is_called_weak(folder, npuport, toolkit):
     assert "synthetic samples, which is weak evidence" in npuport("convert model.onnx --target rk3588 -o out")[1]
 
 
+def test_the_summary_says_what_was_not_as_asked(folder, npuport):
+    out = npuport(CONVERT.replace("rk3588", "ncnn") + " --precision auto --no-fp16-arithmetic --fp16 Conv")[1]
+    order = [out.index(text) for text in ("Verdict: pass", "0% of the work runs in INT8", "Accelerated:", "Next:")]
+    assert order == sorted(order)
+
+
 def test_the_summary_counts_the_ports_that_it_leaves_out(folder, npuport, write_model):
     outputs = [f"y{number}" for number in range(15)]
     body = "  ".join(f"{name} = Conv(x, w{name})" for name in outputs)
     write_model(
         f"(float[1,3,8,12] x) => ({', '.join(outputs)}) {{ {body} }}", **{f"w{y}": (2, 3, 1, 1) for y in outputs}
     )
-    out = npuport(CONVERT.replace("rk3588", "ncnn"))[1]
+    out = npuport(CONVERT.replace("rk3588", "ncnn") + " --verbose")[1]
     assert "  y11  float32  1×2×8×12\n  and 3 more, which --json lists\n" in out
     fields = json.loads(npuport("inspect out --json")[1])
     assert [port["name"] for port in fields["graphs"]["main"]["outputs"]] == outputs

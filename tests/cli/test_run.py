@@ -65,7 +65,7 @@ def test_bad_files_get_their_message_and_the_rest_go_on():
     assert (result.exit_code, [path.name for path in Path("out").iterdir()]) == (2, ["d.npz"])
     expected = [
         "read absent.npz",
-        "how to prepare pictures",
+        "how to prepare images",
         "a.npz is empty",
         "b.npz lacks ['x']",
         "c.npz: The inputs",
@@ -126,7 +126,7 @@ def test_a_board_runs_pictures_without_source_or_host_libraries(request):
     modules = json.loads(subprocess.check_output(command, cwd=request.config.rootpath).splitlines()[-1])
     assert_array_equal(read_npz("out/a.npz")["z"][:, :, 0, 0], -2 * X)
     host = {"torch", "onnx", "onnx_ir", "onnxscript", "transformers", "huggingface_hub", "rknn"}
-    host |= {"filelock", "platformdirs"}  # The board's install line in docs/running.md leaves these out too.
+    host |= {"filelock", "platformdirs"}  # The board's install line in docs/how-to/run.md leaves these out too.
     host |= {
         f"npuport.{name}" for name in ("porting", "targets.protocol", "sources", "graph", "toolchain", "isolation")
     }

@@ -35,7 +35,7 @@ def transcribe(*arguments):
 def test_files_and_formats(bundle, tmp_path):
     files = [tmp_path / name for name in ("a.wav", "broken.mp3", "c.flac")]
     soundfile.write(files[0], signal(16000), 16000)
-    files[1].write_text("no sound")
+    files[1].write_text("no audio")
     soundfile.write(files[2], signal(44100), 44100)
     done = transcribe(bundle, *files, "--json")
     assert done.exit_code == 2

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat, PositiveInt
 
-# Pillow's filters, in its order; then OpenCV's INTER_LINEAR, which does not smooth a picture that it shrinks.
+# Pillow's filters, in its order; then OpenCV's INTER_LINEAR, which does not smooth an image that it shrinks.
 Resample = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming", "linear"]
 
 
@@ -13,21 +13,23 @@ class _Record(BaseModel):
 
 
 class PicturePreparation(_Record):
-    """How a picture becomes the input named `input`: fit, order the channels, then (pixel - mean) / std."""
+    """How an image becomes the input named `input`: fit, order the channels, then (pixel - mean) / std."""
 
     input: str
     dtype: str = "float32"
     layout: Literal["nchw", "nhwc"] = "nchw"
     channels: Literal[1, 3] = 3
-    sizes: tuple[tuple[PositiveInt, PositiveInt], ...]  # (height, width); a picture takes the one nearest its own
-    # Resize to this (height, width), or this shorter side, and cut out the centre. None stretches to the size.
+    sizes: tuple[tuple[PositiveInt, PositiveInt], ...]
+    """Each is a height and a width. An image takes the one nearest its own."""
     crop_from: tuple[PositiveInt, PositiveInt] | PositiveInt | None = None
-    # Keep the picture's proportions, put it at the top left or in the centre, and fill the rest with grey 114.
+    """Resize to this height and width, or this shorter side, and cut out the center. Null stretches to the size."""
     letterbox: Literal["corner", "centre"] | None = None
+    """Keep the image's proportions, put it at the top left or in the center, and pad with gray 114."""
     resample: Resample = "bilinear"
+    """One of Pillow's filters, or `linear` for OpenCV's, which does not smooth an image that it shrinks."""
     bgr: bool = False
-    # In 0..255 pixel units, and in the model's channel order.
     mean: tuple[FiniteFloat, ...] = (0.0,)
+    """It is in 0..255 pixel units and in the model's channel order, as `std` is."""
     std: tuple[FiniteFloat, ...] = (1.0,)
 
 
@@ -36,16 +38,24 @@ class SoundPreparation(_Record):
 
     input: str
     rate: PositiveInt = 16000
-    shapes: tuple[tuple[PositiveInt, ...], ...]  # a recording takes the smallest that holds it, else the largest
-    normalize: bool = False  # to mean 0 and variance 1
+    shapes: tuple[tuple[PositiveInt, ...], ...]
+    """A recording takes the smallest that holds it, or else the largest."""
+    normalize: bool = False
+    """Whether it is brought to mean 0 and variance 1."""
 
 
 class TaskSpec(_Record):
-    """`kind` is None where pictures or sound only served as samples; `verify` then prepares new ones alike."""
+    """The work around the model."""
 
     kind: str | None = None
+    """classify, detect, segment, ocr, embed, generate, whisper, ctc, vits or f5. It is null where images or audio only
+    served as samples, and `verify` then prepares new ones alike.
+    """
     picture: PicturePreparation | None = None
     sound: SoundPreparation | None = None
     labels: tuple[str, ...] = ()
-    multi_label: bool = False  # classes are scored each on its own (sigmoid), not against each other (softmax)
-    settings: dict[str, Any] = {}  # the task of that kind has their schema
+    """The names of the classes. For CTC, the text that each class writes, where a space parts words."""
+    multi_label: bool = False
+    """Whether each class is scored on its own (sigmoid), and not against the others (softmax)."""
+    settings: dict[str, Any] = {}
+    """Each kind of task has its own schema for these."""

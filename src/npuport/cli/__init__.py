@@ -5,14 +5,14 @@ Command modules import the library inside their function, so that `--help` start
 
 import contextlib
 import importlib
-import logging
 import pkgutil
 import signal
 import sys
 import tempfile
 from typing import TYPE_CHECKING
 
-from npuport.cli.output import NO_ROOM, EscapingStream, StandardOutput, show_error
+from npuport.cli import progress
+from npuport.cli.output import NO_ROOM, StandardOutput, show_error
 from npuport.errors import MissingError, NpuportError
 
 if TYPE_CHECKING:
@@ -22,9 +22,12 @@ if TYPE_CHECKING:
 def application() -> "typer.Typer":
     import typer  # Only here, so that `main` is there to catch a Ctrl-C during this import.
 
+    from npuport.cli import general
+    from npuport.cli.topics import TopicCommand
+
     app = typer.Typer(
-        help="Port a model to a Rockchip NPU or to ncnn, and prove that it gives the same answers.",
-        add_completion=False,
+        callback=general.take_options,
+        help="Convert a model for a Rockchip NPU or for ncnn, and prove that it gives the same answers.",
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
@@ -34,15 +37,12 @@ def application() -> "typer.Typer":
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=module.name)
         elif command:
-            app.command(module.name)(command)
+            app.command(module.name, cls=TopicCommand)(command)
     return app
 
 
 def main() -> None:
-    progress = logging.getLogger("npuport")
-    progress.addHandler(logging.StreamHandler(EscapingStream(sys.stderr)))
-    progress.setLevel(logging.INFO)
-    progress.propagate = False
+    progress.show_lines()
     # Unwind on SIGTERM as on Ctrl-C, so that scratch folders and child processes go.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -23,7 +23,12 @@ def command(
     vulkan: Annotated[bool, typer.Option("--vulkan", help="Run ncnn on a GPU, if there is one.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Measure a bundle's load time, latency, memory and size, beside the original in ONNX Runtime."""
+    """Measure a bundle's load time, latency, memory and size, beside the original in ONNX Runtime.
+
+    Each row is measured in a fresh process, and its memory is what loading and running add to that. A slow model gets
+    at least 5 runs, and no more after 10 seconds. An RKNN bundle is timed only on a board; on a PC you get its
+    predicted time.
+    """
     from npuport.workflows.bench import bench
 
     counts = options.numbers("--threads", threads) or []

@@ -15,7 +15,11 @@ def command(
     output: Drawn = None,
     as_json: JsonLines = False,
 ) -> None:
-    """Name what each picture shows."""
+    """Name what each image shows.
+
+    With --json, each line has `file` and `classes`, each with `class`, `label` and `score`. With -o it writes
+    NAME.classify.jpg.
+    """
     from npuport.tasks.classify import classify
     from npuport.tasks.drawing import with_caption
 

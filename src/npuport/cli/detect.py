@@ -20,7 +20,15 @@ def command(
     output: Drawn = None,
     as_json: JsonLines = False,
 ) -> None:
-    """Find the objects in each picture, with their keypoints, masks or rotated boxes if the model has them."""
+    """Find the objects in each image, with their keypoints, masks or rotated boxes if the model has them.
+
+    With --json, each line has `file` and `detections`, and for video `frame` and `seconds`. A detection has `box` as
+    x1, y1, x2 and y2 in the pixels of the upright image, `score`, `class` and `label`. By the model it also has
+    `keypoints` as x, y and score, the four `corners` of a rotated box, or the `polygons` of its mask. At most 300 are
+    reported.
+
+    With -o it writes NAME.detect.jpg, or a silent .mp4, and `drawn` names that file.
+    """
     from npuport.tasks.detect import check_shares, detect
     from npuport.tasks.drawing import with_boxes
 

@@ -18,7 +18,16 @@ def command(
     error_tolerance: Annotated[float, Option(metavar="SHARE", help="How much an output's error may grow.")] = 0.5,
     as_json: options.Json = False,
 ) -> None:
-    """Compare two bundles in error, cycles, size and stages. Exits with 1 on a regression."""
+    """Compare two bundles in error, cycles, size and stages. Exits with 1 on a regression.
+
+    These are regressions. The verdict is worse, the gate is looser, the samples became synthetic, or a board check now
+    fails. An output's error grew by more than --error-tolerance and by more than 5% of what the gate allows, or a
+    task's metric lost that share of its margin. The predicted time, the cycles or the size on a device grew, or the
+    accelerated share fell, by more than --tolerance. There are more stages or round trips. A graph, an output or a
+    bucket is gone, an input is added or gone, or a type or shape has changed.
+
+    Cost and stages are shown but not judged if the targets differ.
+    """
     from npuport.builds.diff import diff
     from npuport.text import aligned
 

@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 def command(as_json: Annotated[bool, typer.Option("--json", help="Print the checks as JSON.")] = False) -> None:
-    """Show what this machine has, what it lacks, and how to fix that."""
+    """Show what this machine has, what it lacks, and how to fix that.
+
+    It installs nothing. With --json it prints `checks`, each with `name`, `ok`, `detail` and `fix`.
+    """
     from npuport.runtime.rockchip.device import detect_chip
     from npuport.toolchain.diagnosis import diagnose
 

@@ -26,7 +26,10 @@ def command(
     text: Annotated[bool, Option("--text", help="Take even the name of an image file as text (CLIP).")] = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object an input, as it does without -o.")] = False,
 ) -> None:
-    """Turn texts or images into embeddings."""
+    """Turn texts or images into embeddings.
+
+    Each line of JSON has `input` and `embedding`.
+    """
     import npuport
     from npuport.tasks.embed import embed_each, warn_of_truncation
     from npuport.tasks.embed.settings import IMAGE, TEXT, EmbedSettings

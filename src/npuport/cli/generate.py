@@ -20,7 +20,10 @@ def command(
     beams: Annotated[int | None, Option(min=1, help="1 is greedy search. The model's config has the default.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object an input.")] = False,
 ) -> None:
-    """Generate text from each text or image, with an encoder-decoder model."""
+    """Generate text from each text or image, with an encoder-decoder model.
+
+    With --json, each line has `input` and `text`.
+    """
     import npuport
     from npuport.tasks.footage import files_in
     from npuport.tasks.interface import check_task

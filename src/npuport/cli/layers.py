@@ -19,7 +19,12 @@ def command(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Measure each layer's own and accumulated error on the bundle's engine."""
+    """Measure each layer's own and accumulated error on the bundle's engine.
+
+    With --json it prints `graphs`, each with `engine`, `samples`, `shapes`, `layers` and `notes`. A layer has `name`,
+    `operators`, `tensor`, `device`, `precision`, `own`, `accumulated` and `unfused`. An error is null where the result
+    is not finite.
+    """
     if report:
         _check_destination(report, bundle)
     from npuport.report import page, terminal

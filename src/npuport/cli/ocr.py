@@ -16,7 +16,10 @@ def command(
     output: Drawn = None,
     as_json: JsonLines = False,
 ) -> None:
-    """Read the text in each image."""
+    """Read the text in each image.
+
+    With --json, each line has `file` and `lines`, each with `text`, `score` and four `corners`.
+    """
     from npuport.tasks.drawing import with_text_lines
     from npuport.tasks.ocr import ocr
 

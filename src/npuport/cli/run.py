@@ -13,7 +13,7 @@ from npuport.errors import InputError, PortError
 def command(
     bundle: Annotated[Path, typer.Argument(help="A bundle from `npuport convert`.")],
     inputs: Annotated[
-        list[Path], typer.Argument(help=".npz files keyed by input name, pictures or sound, or folders of them.")
+        list[Path], typer.Argument(help=".npz files keyed by input name, images or audio, or folders of them.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results, <stem>.npz each.")],
     core_mask: Annotated[int, typer.Option(help="NPU cores as bits: 1, 2, 4, 3 or 7. With 0 the driver chooses.")] = 0,
@@ -23,7 +23,12 @@ def command(
     strict: Annotated[bool, typer.Option("--strict", help="Refuse an input outside the checked range.")] = False,
     graph: Annotated[str | None, typer.Option(help="Which graph to run, where the bundle has several.")] = None,
 ) -> None:
-    """Run a bundle on files: in ncnn, on the NPU of a board, or on the simulator."""
+    """Run a bundle on files: in ncnn, on the NPU of a board, or on the simulator.
+
+    Each result is keyed by output name. Inputs are read as samples are. Two inputs with one stem, or a result that
+    would overwrite an input, are refused before any work. A bad file gets a message, the others go on, and the exit
+    status is 2, or 1 if only an engine has failed.
+    """
     import npuport
     from npuport.bundle.folder import read_bundle
     from npuport.running import plan_results, read_inputs, write_result

@@ -14,7 +14,13 @@ def command(
     output: Drawn = None,
     as_json: JsonLines = False,
 ) -> None:
-    """Give each pixel its class. With -o, save the mask and a sheet of input, mask, overlay and cut-out."""
+    """Give each pixel its class. With -o, save the mask and a sheet of input, mask, overlay and cut-out.
+
+    With --json, each line has `file`, `width`, `height` and `segments`, each with `class`, `label`, `pixels` and `box`.
+
+    With -o it writes NAME.segment.png, whose values are the classes, and NAME.segment.jpg, which shows the input, the
+    mask, an overlay and a cut-out of all but class 0. `mask` and `drawn` name those files.
+    """
     from PIL import Image
 
     from npuport.tasks.drawing import sheet

@@ -24,7 +24,7 @@ SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt"}
 
 def command(
     bundle: Annotated[Path, typer.Argument(help="A Whisper or CTC bundle.")],
-    audio: Annotated[list[str], typer.Argument(help="Sound files, or - for raw 16-bit mono PCM on standard input.")],
+    audio: Annotated[list[str], typer.Argument(help="Audio files, or - for raw 16-bit mono PCM on standard input.")],
     language: Annotated[str | None, Option(help="A code such as ko. Without it, Whisper detects the language.")] = None,
     form: Annotated[str, Option("--format", help="text, json, srt or vtt.")] = "text",
     as_json: Annotated[bool, Option("--json", help="Print one JSON object a file.")] = False,
@@ -33,11 +33,16 @@ def command(
     prompt: Annotated[str | None, Option(help="Text that shows names and style (Whisper).")] = None,
     beams: Annotated[int, Option(help="The width of the beam search; 1 is greedy.")] = 1,
     timestamps: Annotated[bool, Option("--timestamps", help="Time each phrase, as subtitles do.")] = False,
-    stream: Annotated[bool, Option("--stream", help="Treat the sound as live, and print partial text too.")] = False,
-    step: Annotated[float, Option(metavar="SECONDS", help="How often a stateless CTC model hears live sound.")] = 1.0,
+    stream: Annotated[bool, Option("--stream", help="Treat the audio as live, and print partial text too.")] = False,
+    step: Annotated[float, Option(metavar="SECONDS", help="How often a stateless CTC model hears live audio.")] = 1.0,
     rate: Annotated[int, Option(help="The sample rate of standard input.")] = 16000,
 ) -> None:
-    """Write down what is said in recordings, or at a microphone."""
+    """Write down what is said in recordings, or at a microphone.
+
+    With --json, each line has `file`, `text`, `language` and `segments`. With --stream too, each line is a segment.
+    With -o it writes STEM.txt, .json, .srt or .vtt, which replaces a file only once it is whole. After Ctrl-C or
+    SIGTERM the exit status is 130 or 143.
+    """
     import npuport
     from npuport.bundle.folder import read_bundle
     from npuport.tasks.speech.recognition import recognise, recogniser_of

@@ -24,14 +24,12 @@ if TYPE_CHECKING:
 Footage = Annotated[
     list[str],
     typer.Argument(
-        metavar="PICTURE...",
-        help="Pictures, videos, folders of them, a camera such as /dev/video0, or an rtsp:// address.",
+        metavar="IMAGE...",
+        help="Images, videos, folders of them, a camera such as /dev/video0, or an rtsp:// address.",
     ),
 ]
-Drawn = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="DIR", help="Save drawn pictures and video here.")
-]
-JsonLines = Annotated[bool, typer.Option("--json", help="Print one JSON object a picture or frame.")]
+Drawn = Annotated[Path | None, typer.Option("--output", "-o", metavar="DIR", help="Save drawn images and video here.")]
+JsonLines = Annotated[bool, typer.Option("--json", help="Print one JSON object an image or frame.")]
 
 
 @dataclass(frozen=True)

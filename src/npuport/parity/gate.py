@@ -1,4 +1,4 @@
-"""The gate: compares a deployment's outputs with the original's. docs/gate.md describes each check."""
+"""The gate: compares a deployment's outputs with the original's. docs/reference/gate.md describes each check."""
 
 from collections.abc import Iterable
 from typing import Literal

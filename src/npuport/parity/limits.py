@@ -1,4 +1,4 @@
-"""The gate's numbers. docs/gate.md gives the reason for each."""
+"""The gate's numbers. docs/reference/gate.md describes the checks."""
 
 from npuport.bundle.manifest import Record
 from npuport.errors import InputError

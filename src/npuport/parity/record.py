@@ -15,7 +15,7 @@ from npuport.parity.tail import Tail
 PARITY = "parity.json"
 
 ObjectErrors = Callable[[Mapping[str, Shape], Tensors, Tensors], Array]
-"""A task's error for each object, from the input shapes, the original's outputs and a port's.
+"""A task's error for each object, from the input shapes, the original's outputs and a converted model's.
 
 These errors add up as squares do. A mean of 1 is the most that the INT8 search accepts.
 """
@@ -82,7 +82,7 @@ class Metric(Record):
 
 
 class Example(Record):
-    """One sample as the original and the port see it: text, or JPEG pictures in base64."""
+    """One sample as the original and the converted model see it: text, or JPEG images in base64."""
 
     sample: str
     caption: str

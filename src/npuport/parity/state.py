@@ -87,7 +87,7 @@ def _may_be_state(name: str, value: Array, main: Array) -> bool:
 
 
 def _is_picture(value: Array) -> bool:
-    """Whether the shape is that of a picture or a mask, in either layout."""
+    """Whether the shape is that of an image or a mask, in either layout."""
     return find_image_axes(value.shape if value.ndim != 3 else (1, *value.shape)) is not None
 
 

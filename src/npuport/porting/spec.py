@@ -25,7 +25,7 @@ class GraphSpec:
     cpu: Sequence[str] = ()
     """Patterns of the nodes that stay on the CPU."""
     cpu_file: Path | None = None
-    """The whole graph is this one CPU stage, as it is and with its open shapes."""
+    """The whole graph is this one CPU stage, as it is and with its dynamic shapes."""
     precision: Precision | None = None
     """Where it is not the conversion's."""
     int8_weights: bool = False

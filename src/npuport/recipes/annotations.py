@@ -1,4 +1,4 @@
-"""Reads the true boxes or classes of the sample pictures."""
+"""Reads the true boxes or classes of the sample images."""
 
 import csv
 from collections import Counter

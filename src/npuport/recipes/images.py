@@ -61,7 +61,7 @@ class TaskSamples:
         return [name for name, _, _ in self.images]
 
     def answers(self, port: Model, until: Collection[str] = ()) -> Iterator[tuple[str, Size, tuple[Tensors, Tensors]]]:
-        """For each image. With `until`, the port gives those tensors if it can."""
+        """For each image. With `until`, the converted model gives those tensors if it can."""
         with contextlib.closing(open_source(self.source)) as original:
             for number, images in itertools.groupby(self.images, lambda image: image[1]):
                 sample = self.source.samples[number]
@@ -78,7 +78,7 @@ class TaskSamples:
         return TaskParity(samples=len(self.images), metrics=tuple(metrics), worst=tuple(worst), unproven=unproven)
 
     def make_example(self, index: int, caption: str, draw: Callable[[Image.Image, int], Image.Image]) -> Example:
-        """`draw` takes the picture as the model sees it, and 0 for the original or 1 for the port."""
+        """`draw` takes the image as the model sees it, and 0 for the original or 1 for the converted model."""
         name, number, position = self.images[index]
         seen = from_input(self.source.samples[number][self.picture.input][position:], self.picture)
         original, ported = (_jpeg(draw(seen, side)) for side in (0, 1))

@@ -60,7 +60,7 @@ def load_recordings(request: Request, found: Found | None, rate: int) -> list[Re
         if request.annotations:
             raise InputError("--annotations needs recordings as --samples.")
         if not found:
-            log.warning("No samples were given, so synthetic sound is used. That is weak evidence; add --samples.")
+            log.warning("No samples were given, so synthetic audio is used. That is weak evidence; add --samples.")
         return [Recording(f"synthetic {seed}", babble(seed, rate), None, request.language) for seed in range(6)]
     files = spread(found.files, MOST_RECORDINGS)
     if len(files) < len(found.files):

@@ -57,7 +57,7 @@ def open_original(path: Path, operators: Sequence[Operator] = ()) -> IsolatedOnn
         valid = unknown or error.kind != "raised" or "NotImplemented" in error.types
         cause = str(error).replace(f"Load model from {path} failed:", "").strip()
         advice = "\n  If that is an operator of your own, give it with --op." if unknown else ""
-        message = f"ONNX Runtime cannot load the model, so there is nothing to compare a port with:\n  {cause}{advice}"
+        message = f"ONNX Runtime cannot load the model, so there is no reference to compare with:\n  {cause}{advice}"
         raise (PortError if valid else InputError)(message) from None
     return engine
 

@@ -1,9 +1,9 @@
 """Compares a model that chooses, as a detector does with TopK or NMS.
 
-Rounding can tip a choice between near-equal scores, and all that follows then differs though nothing is wrong. So the
-gate takes such a model in parts. The scores that enter each choice are compared as outputs are. The original then makes
-its own choice from the port's scores, and what follows is compared. A wrong score fails the first comparison, and a
-wrong choice or anything wrong after it fails the second.
+fp16 can reorder near-equal scores, so a correct model may fail a row-by-row comparison. The gate therefore takes such a
+model in parts. The scores that enter each selection are compared as outputs are. The original then selects from the
+converted model's scores, and what follows is compared. A wrong score fails the first comparison. A wrong selection, or
+anything wrong after it, fails the second.
 """
 
 import hashlib
@@ -53,11 +53,11 @@ def _choices(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, int]]:
 
 
 class ForcedSelectionReference:
-    """The original, choosing from the port's scores."""
+    """The original, choosing from the converted model's scores."""
 
     def __init__(self, original: Path, operators: Sequence[Operator], scratch: Path) -> None:
         self.tensors = chosen_from(original)
-        """What the port must return beside the model's outputs."""
+        """What the converted model must return beside the model's outputs."""
         self._original, self._folder = original, Path(tempfile.mkdtemp(dir=scratch, prefix="follower-"))
         self._operators = operators
         self._engine: IsolatedOnnx | None = None
@@ -74,7 +74,7 @@ class ForcedSelectionReference:
                 try:
                     write_npz(answer, self._engine.run(feed))
                 except ChildError as error:
-                    raise PortError(f"the original cannot go on from the port's choices: {error}") from None
+                    raise PortError(f"the original cannot go on from the converted model's choices: {error}") from None
         return read_npz(answer)
 
     def exposed(self, bundle: Bundle) -> Bundle:

@@ -146,7 +146,7 @@ def bundle_lines(manifest: Manifest, parity: Parity, plan: PlanFile) -> Iterator
         yield f"Custom operator {name}: native code for the {files.device.upper()}, on {', '.join(files.libraries)}"
     yield f"Accelerated: {manifest.accelerated_share:.1%} of {manifest.macs:,} multiply-accumulates"
     if manifest.precision != "fp16" or manifest.int8_share:
-        yield f"In 8 bits: {manifest.int8_share:.1%} of them"
+        yield f"In INT8: {manifest.int8_share:.1%} of them"
     if manifest.fp16_arithmetic_share:
         yield f"In fp16 arithmetic on ARM: {manifest.fp16_arithmetic_share:.1%} of them"
     yield from describe_speed(manifest)

@@ -93,27 +93,81 @@ class Model:
 
     @property
     def inputs(self) -> tuple[Port, ...]:
+        """The name, dtype and shape of each input, if the bundle has one graph."""
         return self._graph(None).inputs
 
     @property
     def outputs(self) -> tuple[Port, ...]:
+        """The name, dtype and shape of each output, if the bundle has one graph."""
         return self._graph(None).outputs
 
     def run(self, inputs: Mapping[str, Array], *, graph: str | None = None) -> Tensors:
-        """Compute the outputs for one set of inputs. Calls from several threads take turns."""
+        """Compute the outputs for one set of inputs. Calls from several threads take turns.
+
+        Args:
+            inputs: Arrays by name, in the original model's shapes and layouts. A float of another width is cast, and so
+                is an integer whose values fit. Integers for a float input are refused, since they are usually pixels
+                that have not been prepared. An input that was built in may be left out, and may not have another value.
+            graph: The name of the graph, if the bundle has several.
+
+        Returns:
+            The outputs by name, in the original model's shapes, layouts and types.
+
+        Raises:
+            InputError: A name, shape or type is wrong, or the model is strict and an input is outside its checked
+                range.
+            PortError: An engine has failed, or has returned the wrong shape.
+        """
         return self._lane.run(inputs, self._name(graph))
 
     def run_until(self, inputs: Mapping[str, Array], tensors: Collection[str]) -> Tensors:
-        """These tensors, as soon as the stages have made them. If no stage returns them, the outputs as from `run`."""
+        """Compute only as far as some tensors between the stages.
+
+        Args:
+            inputs: As for `run`.
+            tensors: Their names.
+
+        Returns:
+            These tensors. If no stage returns them, the outputs as from `run`.
+
+        Raises:
+            InputError: An input is wrong.
+            PortError: An engine has failed.
+        """
         return self._lane.run(inputs, self._name(None), tensors)
 
     def stream(self, *, graph: str | None = None) -> Stream:
-        """A runner that feeds the graph's state back from step to step. Each stream has a state of its own."""
+        """Start a loop that feeds the graph's state back from step to step.
+
+        Args:
+            graph: The name of the graph, if the bundle has several.
+
+        Returns:
+            A stream with a state of its own.
+
+        Raises:
+            InputError: The graph carries no state.
+        """
         name = self._name(graph)
         return Stream(self.manifest.graphs[name], lambda inputs: self.run(inputs, graph=name))
 
     def map(self, inputs: Iterable[Mapping[str, Array]], *, graph: str | None = None) -> Iterator[Tensors]:
-        """`run` for each item, in order, on all NPU cores at once. Reads only a few items ahead."""
+        """Run each item, on all NPU cores at once. On the simulator the items take turns.
+
+        With the core mask 0, the model is loaded once more for each core, which takes that much more memory. Up to two
+        items for each core are read ahead and copied, so a camera loop may refill one buffer.
+
+        Args:
+            inputs: An iterable of what `run` takes.
+            graph: The name of the graph, if the bundle has several.
+
+        Returns:
+            An iterator of the outputs, in order. An item that fails raises in its place, and ends the iteration.
+
+        Raises:
+            InputError: An input is wrong.
+            PortError: An engine has failed.
+        """
         if isinstance(inputs, Mapping):
             raise InputError("map takes a list or other iterable of input dicts. For one dict, call run.")
         return self._map(inputs, self._name(graph))
@@ -140,6 +194,7 @@ class Model:
                 pending.extend(itertools.islice(submitted, 1))
 
     def close(self) -> None:
+        """Free the engines. Dropping the model, or the end of the process, does so too."""
         self._closed = True
         self._finalizer.detach()
         _close([self._lane, *self._core_lanes])

@@ -10,7 +10,7 @@ from npuport.errors import InputError
 
 
 class Stream:
-    """State starts at zero. A call that passes a state input sets it."""
+    """A loop around a graph that carries state. The state starts at zero. Made by `Model.stream`."""
 
     def __init__(self, graph: Graph, run: Callable[[Mapping[str, Array]], Tensors]) -> None:
         if not graph.state:
@@ -19,7 +19,7 @@ class Stream:
         self.reset()
 
     def reset(self) -> None:
-        """Begin a new recording."""
+        """Set the state to zero, as for a new recording."""
         self._state = {
             port.name: np.zeros(port.shape, port.dtype)  # type: ignore[type-var]
             for port in self._graph.inputs
@@ -27,7 +27,18 @@ class Stream:
         }
 
     def run(self, inputs: Mapping[str, Array]) -> Tensors:
-        """One step's outputs, less those that are state."""
+        """Compute one step.
+
+        Args:
+            inputs: The inputs that are not state. Passing a state input sets it.
+
+        Returns:
+            The outputs that are not state.
+
+        Raises:
+            InputError: An input is wrong.
+            PortError: An engine has failed.
+        """
         outputs = self._run({**self._state, **inputs} if isinstance(inputs, Mapping) else inputs)
         self._state = {name: outputs[output] for name, output in self._graph.state.items()}
         answers = {name: array for name, array in outputs.items() if name not in self._graph.state.values()}

@@ -1,4 +1,4 @@
-"""A model's inputs, and the sizes that --shape gives to their open axes."""
+"""A model's inputs, and the sizes that --shape gives to their dynamic axes."""
 
 import math
 import re
@@ -17,7 +17,7 @@ Sizes = tuple[tuple[int, ...], ...]  # for each axis, the sizes that it may take
 
 @dataclass(frozen=True)
 class Port:
-    """One input. An open axis is None, and so is a shape of unknown rank."""
+    """One input. A dynamic axis is None, and so is a shape of unknown rank."""
 
     name: str
     dtype: str
@@ -86,7 +86,7 @@ def pinned_sizes(port: Port, shapes: Shapes) -> Sizes:
     sizes = sizes_of(port, shapes)
     if sizes is None or not all(sizes[1:]):
         raise InputError(
-            f'The model leaves the shape of "{port.name}" open: it takes {show(sizes)}.\n'
+            f'The model leaves the shape of "{port.name}" dynamic: it takes {show(sizes)}.\n'
             f"  Give .npz files with --samples, or the sizes with {shape_flag(port.name, sizes)}"
         )
     sizes = tuple(axis or (1,) for axis in sizes)

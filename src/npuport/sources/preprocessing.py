@@ -1,4 +1,4 @@
-"""Works out how pictures or sound become a model's input, from its shape, its publisher and the user's options."""
+"""Works out how images or audio become a model's input, from its shape, its publisher and the user's options."""
 
 import itertools
 import logging
@@ -81,21 +81,21 @@ def task_for(
     if media == "sound":
         if kind or scaled or request.imgsz or request.input:
             raise InputError(
-                "The samples are sound, but this task, --input, --imgsz, --mean, --std and --bgr are for pictures."
+                "The samples are audio, but this task, --input, --imgsz, --mean, --std and --bgr are for images."
             )
         return TaskSpec(sound=_sound(request, _only(free, "sound"), defaults))
     needed = (kind and (asked or request.labels)) or scaled or request.imgsz or request.input or media == "pictures"
     if not (needed or kind or (defaults.picture and media is None)):
         return None
     if scaled and media == "arrays" and not request.input:
-        log.warning("--mean, --std and --bgr apply to pictures only. The arrays given as samples are used as they are.")
+        log.warning("--mean, --std and --bgr apply to images only. The arrays given as samples are used as they are.")
     files = found.files if found and media == "pictures" else []
     try:
         return _picture_task(request, kind, _only(free, "pictures"), defaults, files, seen)
     except InputError as error:
         if needed:
             raise
-        log.warning("The bundle will take arrays, not pictures. %s", str(error).partition("\n")[0])
+        log.warning("The bundle will take arrays, not images. %s", str(error).partition("\n")[0])
         return None
 
 
@@ -115,7 +115,7 @@ def _picture_task(
     elif kind == "detect":
         fields.setdefault("mean", (0.0,))  # until the outputs have shown the head
     if kind not in (None, "classify"):
-        fields["crop_from"] = None  # the answer is for the whole picture
+        fields["crop_from"] = None  # the answer is for the whole image
     try:
         return TaskSpec.model_validate(
             {
@@ -199,14 +199,14 @@ def _picture(
         own = published or {upright_size(file) for file in files}
         heights, widths = heights or tuple({h for h, _ in own}), widths or tuple({w for _, w in own})
         if len(own) > 1 or not own:
-            reason = f", and the pictures come in {len(own)} sizes" if own else ""
+            reason = f", and the images come in {len(own)} sizes" if own else ""
             raise InputError(
-                f'The model leaves the picture size of "{port.name}" open{reason}.\n'
+                f'The model leaves the image size of "{port.name}" dynamic{reason}.\n'
                 f"  Choose it with --imgsz, or with {shape_flag(port.name, sizes)}"
             )
     fields["sizes"] = tuple(itertools.product(heights, widths))
     if fields.get("crop_from") and fields["sizes"] != published:
-        log.warning("The size is not the one in the model's config, so pictures are stretched to it, not cropped.")
+        log.warning("The size is not the one in the model's config, so images are stretched to it, not cropped.")
         fields["crop_from"] = None
     return PicturePreparation(**_scaled(request, fields))
 
@@ -230,7 +230,7 @@ def _scaled(request: Request, fields: dict[str, Any]) -> dict[str, Any]:
     if dtype.kind != "f":  # A family's mean and std are for floats. A model that takes pixels has them inside.
         fields = {key: value for key, value in fields.items() if key not in ("mean", "std")}
     if dtype.kind == "f" and not given and "mean" not in fields:
-        log.warning("Pictures are fed as 0..255. If the model expects another range, give --mean and --std.")
+        log.warning("Images are fed as 0..255. If the model expects another range, give --mean and --std.")
     if request.std is not None and max(request.std) < 1:
         log.warning("--mean and --std are in 0..255 pixel units. If yours are for 0..1, multiply both by 255.")
     fields = {"mean": (0.0,), "std": (1.0,), **fields, **given, "bgr": request.bgr or fields.get("bgr", False)}
@@ -242,7 +242,7 @@ def _scaled(request: Request, fields: dict[str, Any]) -> dict[str, Any]:
     ):
         raise InputError(
             f'"{fields["input"]}" is {dtype}, which cannot hold the {ends.min():g}..{ends.max():g} '
-            "that pictures have after --mean and --std."
+            "that images have after --mean and --std."
         )
     if dtype.kind != "f" and (levels := np.ptp(ends, axis=0).min() + 1) < FEWEST_LEVELS:
         raise InputError(

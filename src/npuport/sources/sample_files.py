@@ -87,7 +87,7 @@ def _choose_kind(folder: Path, entries: Sequence[Path]) -> tuple[Kind, list[Path
     named = [file for file in files if file.suffix.lower() == ".npz"]
     files = named or [file for file in files if file.suffix.lower() != ".npy"] or files
     if len(kinds := {_KINDS[file.suffix.lower()] for file in files}) > 1:
-        raise InputError(f"{folder} holds both pictures and sound. Give a folder with one kind.")
+        raise InputError(f"{folder} holds both images and audio. Give a folder with one kind.")
     return kinds.pop(), files
 
 

@@ -85,7 +85,7 @@ def load_samples(
     shapes: Shapes | None = None,
     batches: Mapping[str, int] | None = None,
 ) -> Samples:
-    """Read and check every sample. Pictures and sound are prepared as `task` says, in `batches` if those are given."""
+    """Read and check every sample. Images and audio are prepared as `task` says, in `batches` if those are given."""
     found = samples if isinstance(samples, Found) else find(samples)
     free = [port.name for port in inputs if port.name not in constants]
     readers = {name: _reader(found, name, task, free) for name in found.items}

@@ -1,4 +1,10 @@
-"""Predicts time from counts of work. Each count has one rate on each chip. See docs/latency.md."""
+"""Predicts time from counts of work. Each count has one rate on each chip.
+
+The compiler gives cycles to convolutions only, so MatMul, attention and recurrent layers get theirs from their shapes.
+Bytes are counted with channels padded to blocks of 16 bytes, and a change of precision counts as bytes. The fit of the
+rates starts from tables of single layers, which users have posted in the trackers of rknn_model_zoo, rknn-toolkit2 and
+YOLOv10.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields

@@ -1,4 +1,4 @@
-"""What the porting loop needs of a target."""
+"""What the conversion loop needs of a target."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager

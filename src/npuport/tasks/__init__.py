@@ -1,1 +1,1 @@
-"""What runs around a model on the device: preparing pictures and sound, decoding results."""
+"""What runs around a model on the device: preparing images and audio, decoding results."""

@@ -1,4 +1,4 @@
-"""Names what a picture shows."""
+"""Names what an image shows."""
 
 from dataclasses import dataclass
 
@@ -16,13 +16,30 @@ _SUM_TOLERANCE = 0.02  # a softmax in fp16 does not sum to exactly 1
 
 @dataclass(frozen=True)
 class Prediction:
+    """One class of an image."""
+
     index: int
-    label: str  # the index as text, where the bundle has no labels
-    score: float  # 0..1
+    label: str
+    """It is the index as text, if the bundle has no labels."""
+    score: float
+    """From 0 to 1."""
 
 
 def classify(model: VisionModel, picture: Picture, top: int = 5) -> list[Prediction]:
-    """The `top` likeliest classes, best first."""
+    """Find the likeliest classes of an image.
+
+    Args:
+        model: A bundle from `load` whose task is `classify`.
+        picture: A file, a Pillow image, or uint8 RGB pixels of the shape (height, width, 3).
+        top: How many classes to return.
+
+    Returns:
+        The classes with their labels and scores, the best first.
+
+    Raises:
+        InputError: The image cannot be read, or the bundle has another task.
+        PortError: The model has failed while it ran.
+    """
     task, preparation = task_of(model, "classify")
     if top < 1:
         raise InputError(f"top must be 1 or more, not {top}.")

@@ -33,9 +33,18 @@ class Channels(_Settings):
 
 
 class Level(_Settings):
-    boxes: Channels  # the distances to the four sides in cells, each as one value or as a distribution
+    """The head convolutions of one stride.
+
+    An anchor lies at (column + `cell_centre`, row + `cell_centre`) × stride. A rotated box turns about the anchor.
+    """
+
+    boxes: Channels
+    """The distances to the left, top, right and bottom, in cells. Where each has several values, they are the logits of
+    a distribution over 0, 1, 2 and so on, whose mean is the distance.
+    """
     scores: Channels
-    extras: Channels | None = None  # of this level's anchors, or of all levels' in one tensor
+    extras: Channels | None = None
+    """They are of this level's anchors, or of all levels' in one tensor."""
 
 
 class Extras(_Settings):
@@ -43,38 +52,59 @@ class Extras(_Settings):
 
     kind: Literal["keypoints", "mask", "angle"]
     count: int
-    depth: Literal[2, 3] = 3  # a keypoint is x and y, or also a score
-    prototypes: str | None = None  # the output that a mask's values are the weights of
-    # Raw heads still lack these steps. A keypoint is (value * gain + offset + cell) * stride, and an angle has no cell.
+    depth: Literal[2, 3] = 3
+    """A keypoint is x and y, or also a score."""
+    prototypes: str | None = None
+    """The output that a mask's values are the weights of."""
     gain: float = 1
+    """Raw heads lack the last steps. A keypoint is (value × gain + offset + cell) × stride, and an angle has no cell.
+    """
     offset: float = 0
     in_cells: bool = False
-    sigmoid: bool = False  # for a keypoint's score, or for an angle before its gain
+    sigmoid: bool = False
+    """It applies to a keypoint's score, or to an angle before its gain."""
 
 
 class Decoding(_Settings):
-    """The settings of the task `detect`. docs/bundle.md describes the layouts."""
+    """The settings of the task `detect`."""
 
     head: str
     layout: Layout
-    outputs: tuple[str, ...]  # in the order in which the layout reads them
-    transposed: bool = False  # the scores have a row for each class, not for each box
+    """What the outputs hold. `joined`: for each anchor a box, and then a score for each class. `objectness` and `grid`:
+    a box, an objectness and the scores; in `grid` the box is an offset in its cell and the logarithm of its size.
+    `pair`: the boxes, and the scores. `distributions`: the scores of each level, and then for each level a distribution
+    over the distance to each side. `table` and `lists`: finished boxes, scores and classes, as columns or as three
+    outputs. `heads`: what `levels` says.
+    """
+    outputs: tuple[str, ...]
+    """They are in the order in which the layout reads them."""
+    transposed: bool = False
+    """The scores have a row for each class, not for each box."""
     strides: tuple[int, ...] = ()
-    columns: tuple[int, int, int] = (0, 4, 5)  # where a table has its box, score and class
-    centres: bool = False  # boxes are centre and size, not corners
-    normalised: bool = False  # boxes are in 0..1, not in pixels
+    columns: tuple[int, int, int] = (0, 4, 5)
+    """Where a table has its box, score and class."""
+    centres: bool = False
+    """Boxes are a center and a size, not corners."""
+    normalised: bool = False
+    """Boxes are in 0..1, not in pixels."""
     activation: Literal["sigmoid", "softmax"] | None = None
-    background: int | None = None  # the column that stands for no object
-    every_class: bool = False  # a box may be reported for several classes
-    iou: float | None = None  # for NMS; None where the model needs none
-    chooses: bool = False  # the model picks its rows itself, with TopK or NMS
+    background: int | None = None
+    """The column that stands for no object."""
+    every_class: bool = False
+    """A box may be reported for several classes."""
+    iou: float | None = None
+    """The threshold of NMS, or null if the model needs none."""
+    chooses: bool = False
+    """The model selects its rows itself, with TopK or NMS."""
     extras: Extras | None = None
-    levels: tuple[Level, ...] = ()  # of the layout `heads`, one for each stride
-    anchors: int = 1  # in each cell
-    cell_centre: float = 0.5  # where distances start
-    raw: "Decoding | None" = (
-        None  # gives the same from the results of the head convolutions, where a stage returns them
-    )
+    levels: tuple[Level, ...] = ()
+    """For the layout `heads`, one for each stride."""
+    anchors: int = 1
+    """The number in each cell."""
+    cell_centre: float = 0.5
+    """Where distances start."""
+    raw: "Decoding | None" = None
+    """A second set of settings, which gives the same detections from the outputs of the NPU stage."""
 
     def to_settings(self) -> dict[str, Any]:
         """Without the fields that it has no use for, which the first release would refuse."""

@@ -1,4 +1,4 @@
-"""Finds the objects in a picture."""
+"""Finds the objects in an image."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -26,26 +26,62 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Detection:
-    box: tuple[float, float, float, float]  # x1, y1, x2, y2, in the pixels of the upright picture
+    """One object in an image."""
+
+    box: tuple[float, float, float, float]
+    """x1, y1, x2 and y2, in the pixels of the upright image."""
     score: float
     index: int
-    label: str  # the index as text, where the bundle has no labels
-    keypoints: tuple[tuple[float, float, float], ...] = ()  # x, y and a score, which is 1 where the model has none
-    corners: tuple[Point, ...] = ()  # of a rotated box, in order around it; `box` is then the box around them
-    polygons: tuple[tuple[Point, ...], ...] = ()  # the outline of each piece of its mask
+    """Its class."""
+    label: str
+    """It is the index as text, if the bundle has no labels."""
+    keypoints: tuple[tuple[float, float, float], ...] = ()
+    """Each is x, y and a score, which is 1 if the model has none."""
+    corners: tuple[Point, ...] = ()
+    """Those of a rotated box, in order around it. `box` is then the box around them."""
+    polygons: tuple[tuple[Point, ...], ...] = ()
+    """The outline of each piece of its mask, without any holes."""
 
 
 def detect(
     model: VisionModel, picture: Picture, threshold: float = THRESHOLD, iou: float | None = None
 ) -> list[Detection]:
-    """The objects that score `threshold` or more, best first. `iou` replaces the head's own overlap for NMS."""
+    """Find the objects in an image. A model with a batch size above 1 gets the image repeated.
+
+    Args:
+        model: A bundle from `load` whose task is `detect`.
+        picture: A file, a Pillow image, or uint8 RGB pixels of the shape (height, width, 3).
+        threshold: Objects with a lower score are left out.
+        iou: The overlap above which NMS removes a box, in the place of the head's own.
+
+    Returns:
+        At most 300 detections, the best first, in the pixels of the upright image.
+
+    Raises:
+        InputError: The image cannot be read, a threshold is outside 0..1, or the bundle has another task.
+        PortError: The model has failed while it ran.
+    """
     return next(detect_all(model, [picture], threshold, iou))
 
 
 def detect_all(
     model: VisionModel, pictures: Iterable[Picture], threshold: float = THRESHOLD, iou: float | None = None
 ) -> Iterator[list[Detection]]:
-    """`detect` for each picture, in order. A model that takes a batch gets that many in each call."""
+    """Find the objects in many images. A model that takes a batch gets that many in each call.
+
+    Args:
+        model: A bundle from `load` whose task is `detect`.
+        pictures: Images in any form that `detect` takes.
+        threshold: Objects with a lower score are left out.
+        iou: The overlap above which NMS removes a box, in the place of the head's own.
+
+    Returns:
+        An iterator with the detections of each image, in order.
+
+    Raises:
+        InputError: An image cannot be read, a threshold is outside 0..1, or the bundle has another task.
+        PortError: The model has failed while it ran.
+    """
     task, preparation = task_of(model, "detect")
     decoding = settings_of(task, Decoding)
     check_shares(threshold, iou)
@@ -72,7 +108,7 @@ def decode(decoding: Decoding, outputs: Tensors, size: Size, threshold: float) -
 
 
 def describe(decoding: Decoding, found: Boxes, tensors: Tensors, at: Placement, task: TaskSpec) -> list[Detection]:
-    """In the picture's pixels. A detection without any area there, or with an empty mask, is left out."""
+    """In the image's pixels. A detection without any area there, or with an empty mask, is left out."""
     found = found[Boxes(at.to_picture(found.corners), found.scores, np.arange(len(found))).with_area().classes]
     plain, extras = labelled(in_picture(found, at), task), decoding.extras
     if extras is None or found.extras is None:

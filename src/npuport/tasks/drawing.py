@@ -92,7 +92,7 @@ def _coloured(mask: Array) -> Image.Image:
 
 
 def _tag(image: Image.Image, corner: tuple[float, float], text: str, colour: tuple[int, ...]) -> None:
-    """Above the corner where there is room, and inside the picture."""
+    """Above the corner where there is room, and inside the image."""
     pen, font = ImageDraw.Draw(image), ImageFont.load_default(max(round(max(image.size) / 50), 10))
     text = " ".join(text.split())[:100]
     _, _, width, height = pen.textbbox((2, 1), text, font)

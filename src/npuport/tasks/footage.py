@@ -1,4 +1,4 @@
-"""Reads pictures, folders and video as one stream of frames, and writes drawn frames back."""
+"""Reads images, folders and video as one stream of frames, and writes drawn frames back."""
 
 import contextlib
 from collections.abc import Iterator
@@ -22,17 +22,29 @@ _TICK = Fraction(1, 1000)
 
 @dataclass(frozen=True)
 class Frame:
+    """An image, or one frame of a video."""
+
     file: Path
-    image: Image.Image  # upright RGB
-    index: int | None = None  # None for a still picture
+    image: Image.Image
+    """It is upright and in RGB."""
+    index: int | None = None
+    """None for a still image."""
     seconds: float | None = None
 
 
 def frames(path: str | Path) -> Iterator[Frame]:
-    """A picture, each frame of a video, or those of every such file in a folder.
+    """Read an image, a video, a folder of them, or a camera, frame by frame.
 
-    From a camera such as /dev/video0, or from an rtsp:// address, it gives the newest frame, and drops those that the
-    caller was too slow for.
+    Args:
+        path: A file or folder, a camera such as /dev/video0, or an rtsp:// address. A live source gives its newest
+            frame, and drops those that the caller was too slow for.
+
+    Returns:
+        An iterator of frames, each with its `image`, and for video its `index` and `seconds`.
+
+    Raises:
+        InputError: The source cannot be read.
+        MissingError: Video needs the extra `vision`.
     """
     if is_live(path):
         for index, frame in read_newest(str(path)):
@@ -54,7 +66,7 @@ def files_in(path: Path) -> list[Path]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if files := [each for each in entries if each.suffix.lower() in (*pictures.SUFFIXES, *VIDEO_SUFFIXES)]:
         return files
-    raise InputError(f"{path} has no pictures or video. Subfolders are not searched.")
+    raise InputError(f"{path} has no images or video. Subfolders are not searched.")
 
 
 def _video(path: Path) -> Iterator[Frame]:

@@ -1,4 +1,4 @@
-"""Reads pictures as people have them, and prepares them for a model."""
+"""Reads images as people have them, and prepares them for a model."""
 
 import math
 import warnings
@@ -26,7 +26,7 @@ _LETTERBOX_GREY = 114
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a picture lies in a model's input. Sizes are (height, width); a cropped picture starts outside it."""
+    """Where an image lies in a model's input. Sizes are (height, width); a cropped image starts outside it."""
 
     picture: tuple[int, int]
     canvas: tuple[int, int]
@@ -35,11 +35,11 @@ class Placement:
     left: int
 
     def to_picture(self, corners: Array) -> Array:
-        """Boxes in the input's pixels, as boxes within the picture."""
+        """Boxes in the input's pixels, as boxes within the image."""
         return self.move_inside(corners.reshape(-1, 2, 2)).reshape(corners.shape)
 
     def move(self, points: Array) -> Array:
-        """Points (x, y) in the input's pixels, in those of the picture."""
+        """Points (x, y) in the input's pixels, in those of the image."""
         return (points - (self.left, self.top)) * (self.picture[1] / self.resized[1], self.picture[0] / self.resized[0])
 
     def move_inside(self, points: Array) -> Array:
@@ -47,7 +47,7 @@ class Placement:
 
 
 def read(picture: Picture) -> Image.Image:
-    """An upright 8-bit RGB picture, from a file, a Pillow image, or uint8 pixels (height, width[, RGB or RGBA])."""
+    """An upright 8-bit RGB image, from a file, a Pillow image, or uint8 pixels (height, width[, RGB or RGBA])."""
     if isinstance(picture, np.ndarray):
         if (
             picture.dtype != np.uint8
@@ -58,7 +58,7 @@ def read(picture: Picture) -> Image.Image:
             raise InputError(f"Pixels must be uint8 of shape (height, width, 3), not {picture.dtype} {picture.shape}.")
         picture = Image.fromarray(picture)
     if isinstance(picture, Image.Image):
-        return _rgb(picture, "The picture")
+        return _rgb(picture, "The image")
     with _opened(picture) as image:
         return _rgb(image, str(picture))
 
@@ -79,14 +79,14 @@ def pixels_of(picture: Picture) -> Array:
 
 
 def place(size: tuple[int, ...], preparation: PicturePreparation) -> Placement:
-    """For a picture whose shape starts with this (height, width)."""
+    """For an image whose shape starts with this (height, width)."""
     height, width = size[:2]
     canvas = min(preparation.sizes, key=lambda each: abs(math.log(each[0] / height)) + abs(math.log(each[1] / width)))
     resized = preparation.crop_from or canvas
     if isinstance(resized, int):
         resized = (resized * height // min(height, width), resized * width // min(height, width))
     if resized[0] * resized[1] > MAX_PICTURE_PIXELS:
-        raise InputError(f"A picture of {width}×{height} is too narrow to resize by its shorter side.")
+        raise InputError(f"An image of {width}×{height} is too narrow to resize by its shorter side.")
     top, left = -((resized[0] - canvas[0]) // 2), -((resized[1] - canvas[1]) // 2)
     if preparation.letterbox:
         ratio, centred = min(canvas[0] / height, canvas[1] / width), preparation.letterbox == "centre"
@@ -97,7 +97,7 @@ def place(size: tuple[int, ...], preparation: PicturePreparation) -> Placement:
 
 
 def prepare(picture: Picture, preparation: PicturePreparation) -> Array:
-    """The model's input for one picture, with its batch axis."""
+    """The model's input for one image, with its batch axis."""
     pixels = pixels_of(picture) if preparation.channels == 3 else np.asarray(read(picture).convert("L"))
     at = place(pixels.shape, preparation)
     if at.resized != at.picture and preparation.resample == "linear":
@@ -127,7 +127,7 @@ def to_input(pixels: Array, preparation: PicturePreparation) -> Array:
 
 
 def from_input(values: Array, preparation: PicturePreparation) -> Image.Image:
-    """The picture that the model sees in this input."""
+    """The image that the model sees in this input."""
     pixels = np.moveaxis(values[0], 0, 2) if preparation.layout == "nchw" else values[0]
     pixels = np.rint(pixels * np.array(preparation.std) + preparation.mean).clip(0, 255).astype(np.uint8)
     return Image.fromarray((pixels[..., ::-1] if preparation.bgr else pixels).repeat(3 // pixels.shape[2], 2))
@@ -135,7 +135,7 @@ def from_input(values: Array, preparation: PicturePreparation) -> Image.Image:
 
 @contextmanager
 def _opened(path: str | Path) -> Iterator[Image.Image]:
-    limit = f"the limit for a picture is {MAX_PICTURE_PIXELS:,} pixels"
+    limit = f"the limit for an image is {MAX_PICTURE_PIXELS:,} pixels"
     Image.init()
     if Path(path).suffix.lower() in _HEIF:
         require("pillow_heif", "vision").register_heif_opener()
@@ -149,9 +149,9 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} is too large; {limit}.") from error
     except Image.UnidentifiedImageError as error:
-        raise InputError(f"{path} is empty, damaged or not a picture ({', '.join(_FORMATS)}).") from error
+        raise InputError(f"{path} is empty, damaged or not an image ({', '.join(_FORMATS)}).") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
-        raise InputError(f"Cannot read the picture {path}: {getattr(error, 'strerror', None) or error}.") from error
+        raise InputError(f"Cannot read the image {path}: {getattr(error, 'strerror', None) or error}.") from error
 
 
 def _rgb(image: Image.Image, name: str) -> Image.Image:
@@ -160,7 +160,7 @@ def _rgb(image: Image.Image, name: str) -> Image.Image:
         deep = np.asarray(image)
         if image.mode == "F" or deep.min() < 0 or deep.max() > 65535:
             raise InputError(f"{name} has 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits.")
-        # Pillow's own conversion clips at 255, which turns a 16-bit picture white.
+        # Pillow's own conversion clips at 255, which turns a 16-bit image white.
         image = Image.fromarray((deep >> 8).astype(np.uint8))
     if image.has_transparency_data:
         # What lies under a transparent pixel is arbitrary; a viewer shows white.

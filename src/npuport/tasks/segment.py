@@ -1,4 +1,4 @@
-"""Gives each pixel of a picture its class."""
+"""Gives each pixel of an image its class."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,19 +26,39 @@ class Masking(BaseModel):
 
 @dataclass(frozen=True)
 class Segment:
+    """The pixels of one class."""
+
     index: int
     label: str
     pixels: int
-    box: tuple[int, int, int, int]  # x1, y1, x2, y2; the last two lie just outside
+    box: tuple[int, int, int, int]
+    """x1, y1, x2 and y2. The last two lie just outside."""
 
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
-    mask: Array  # the class of each pixel of the upright picture
-    segments: list[Segment]  # the classes that it has, largest first
+    """The classes of an image."""
+
+    mask: Array
+    """The class of each pixel of the upright image."""
+    segments: list[Segment]
+    """The classes that it has, the largest first."""
 
 
 def segment(model: VisionModel, picture: Picture) -> Segmentation:
+    """Give each pixel of an image its class.
+
+    Args:
+        model: A bundle from `load` whose task is `segment`.
+        picture: A file, a Pillow image, or uint8 RGB pixels of the shape (height, width, 3).
+
+    Returns:
+        The `mask` of classes at the image's size, and its `segments`, the largest first.
+
+    Raises:
+        InputError: The image cannot be read, or the bundle has another task.
+        PortError: The model has failed while it ran.
+    """
     task, preparation = task_of(model, "segment")
     at, outputs = next(run_on_pictures(model, preparation, [picture]))
     mask = mask_of(settings_of(task, Masking), outputs, at)

@@ -1,4 +1,4 @@
-"""Reads sound of any rate and channel count, and prepares it for a model."""
+"""Reads audio of any rate and channel count, and prepares it for a model."""
 
 import contextlib
 import itertools
@@ -26,17 +26,17 @@ def pieces(path: str | Path, rate: int) -> Generator[Array, None, None]:
     try:
         with Path(path).open("rb") as file, av.open(file, options={"format_whitelist": _FORMATS}) as container:
             if not container.streams.audio:
-                raise InputError(f"{path} has no sound track.")
+                raise InputError(f"{path} has no audio track.")
             for piece in _mono(container.decode(audio=0), rate):
                 if not np.isfinite(piece).all():
-                    raise InputError(f"{path} is damaged: its sound holds NaN or infinity.")
+                    raise InputError(f"{path} is damaged: its audio holds NaN or infinity.")
                 empty = False
                 yield piece
     except (av.FFmpegError, OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {path} as sound: it is missing, empty or damaged ({cause}).") from error
+        raise InputError(f"Cannot read {path} as audio: it is missing, empty or damaged ({cause}).") from error
     if empty:
-        raise InputError(f"{path} holds no sound: its length is 0.")
+        raise InputError(f"{path} holds no audio: its length is 0.")
 
 
 def _mono(frames: Iterable[Any], rate: int) -> Iterator[Array]:
@@ -65,12 +65,12 @@ def raw_pieces(stream: BinaryIO) -> Iterator[Array]:
     rest, empty = b"", True
     while block := stream.read(2**14):
         if empty and block.startswith((b"RIFF", b"fLaC", b"OggS", b"ID3")):
-            raise InputError("Standard input holds a sound file, not raw PCM. Name the file, or use `arecord -t raw`.")
+            raise InputError("Standard input holds an audio file, not raw PCM. Name the file, or use `arecord -t raw`.")
         data, empty = rest + block, False
         rest = data[len(data) // 2 * 2 :]
         yield np.frombuffer(data, "<i2", len(data) // 2)
     if empty:
-        raise InputError("Standard input holds no sound: its length is 0.")
+        raise InputError("Standard input holds no audio: its length is 0.")
 
 
 def read(path: str | Path, rate: int, length: int | None = None) -> Array:

@@ -1,4 +1,4 @@
-"""What the tasks on pictures need of a bundle."""
+"""What the tasks on images need of a bundle."""
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -58,7 +58,7 @@ def task_of(model: VisionModel, kind: str) -> tuple[TaskSpec, PicturePreparation
 def run_on_pictures(
     model: VisionModel, preparation: PicturePreparation, pictures: Iterable[Picture], until: Collection[str] = ()
 ) -> Iterator[tuple[Placement, Tensors]]:
-    """Where each picture lies in the input, and its own part of the outputs."""
+    """Where each image lies in the input, and its own part of the outputs."""
     # The first release asked only for `manifest`, `outputs` and `run`, so a user's wrapper may have no more.
     shape = next((port.shape for port in getattr(model, "inputs", ()) if port.name == preparation.input), None)
     size = (shape and shape[0]) or 1

@@ -1,4 +1,4 @@
-"""Lays ported graphs out as a bundle's files."""
+"""Lays converted graphs out as a bundle's files."""
 
 import importlib.metadata
 import shutil

@@ -58,9 +58,66 @@ def _take_fields_of(
 
 @_take_fields_of(ConvertOptions)
 def convert(options: ConvertOptions) -> Conversion:
-    """Port a model, prove it against the original, and publish it at `output`. docs/converting.md has each argument.
+    """Convert a model, compare it with the original, and publish it as a bundle if it passes the gate.
 
-    Raises PortError if it cannot be ported; the evidence is then in `output` + ".failed".
+    Args:
+        model: A file, `hf:owner/name[@revision][/file]`, `package.module:callable`, a `torch.nn.Module` or an
+            `ExportedProgram`.
+        samples: Real inputs: a folder, a file, a list of `{input name: array}`, or a list of texts. Without them the
+            samples are synthetic, which is weak evidence.
+        shapes: The sizes of dynamic axes, such as `{"x": (1, 3, 32, (160, 320))}`. The default is the samples' shapes.
+        constants: Inputs to build in, such as `{"sr": 16000}`.
+        task: What runs around the model, such as `"detect"`. By default the model's config or metadata decides.
+        mean: What is subtracted from 0..255 pixels, in the model's channel order.
+        std: What the pixels are then divided by.
+        bgr: Whether the model takes blue first.
+        labels: A file of class names, one a line, or a data.yaml.
+        head: How a detector's outputs are decoded, such as `"yolox"`.
+        imgsz: The side of the image, or its height and width, if those axes are dynamic.
+        annotations: A file with the samples' true boxes, classes or transcripts.
+        tokens: The tokens of a speech model, or the dictionary for OCR.
+        front_end: What a CTC model takes, such as `"logmel:bins=40"`.
+        lengths: The lengths of the buckets: seconds of audio, tokens of text, or pixels of a line.
+        language: The language of the sample recordings.
+        vocoder: The Vocos vocoder for F5-TTS.
+        exact: Whether to turn off a recipe's approximations.
+        trust_code: Whether to allow unpickling, and code from a hub repository.
+        translations: For each PyTorch operator that has no ONNX form, an onnxscript function.
+        input: With `"uint8"`, the bundle takes RGB pixels in NHWC order.
+        recognizer: For OCR, the network that reads lines. `model` is then the detector.
+        classifier: For OCR, the network that tells whether a line is upside down.
+        decoder: Where a cached decoder runs: `"cpu"` or `"accelerator"`.
+        max_tokens: The most tokens that a decoder can generate.
+        target: `"ncnn"`, or a Rockchip chip such as `"rk3588"`.
+        output: The folder to publish.
+        outputs: Tensors at which the model ends. A PyTorch model is then compared with its ONNX export.
+        state: For each input that is carried from step to step, the output that feeds it. By default it is found from
+            names and shapes, and `{}` means none.
+        precision: `"fp16"`, `"int8"` or `"auto"`. Unless it is given, a statically quantized model keeps its scales.
+        fp16: Names, patterns or operator types of layers to keep out of INT8.
+        int8: Those of layers to keep in INT8.
+        fp16_arithmetic: For ncnn, whether to compute in fp16 where the ARM kernels pass. The default is yes with
+            `"auto"`.
+        cpu: Names, patterns or operator types of nodes to keep on the CPU.
+        allow_cpu: Whether to accept a bundle with less than half of its work accelerated, or one that needs ONNX
+            Runtime on a chip that has none.
+        op: The packages of custom operators.
+        op_device: Where the NPU's runtime computes them: `"cpu"` or `"gpu"`.
+        plan: A bundle's plan.json, to replay with one build for each stage, no search and the same gate.
+        time_budget: The seconds for building and searching.
+        min_cosine: The lowest cosine that passes. The bundle records a looser gate.
+        max_nrmse: The highest NRMSE that passes.
+        min_equal: The lowest share of equal values that passes in an integer output.
+        toolkit: The release of rknn-toolkit2 to install and use.
+        toolkit_python: An interpreter of yours that already has rknn-toolkit2.
+
+    Returns:
+        The bundle's `path`, and its `manifest`, `parity` and `plan`.
+
+    Raises:
+        PortError: The model cannot be converted. The evidence is in the folder `output` + ".failed".
+        InputError: An argument or a file is wrong.
+        MissingError: This machine lacks the compiler, an extra, or disk space.
     """
     return convert_with(options)
 

@@ -63,5 +63,5 @@ def _rejoined(bundle: Bundle, scratch: Path) -> Bundle:
         )
         done = convert_with(options)
     except PortError as error:
-        raise PortError(f"In one piece, the model cannot be ported. {str(error).splitlines()[0]}") from None
+        raise PortError(f"In one piece, the model cannot be converted. {str(error).splitlines()[0]}") from None
     return read_bundle(done.path)

@@ -61,7 +61,7 @@ def inspect_model(
             fixed |= {name: sample[name] for name in steering}
             pinned = {name: array.shape for name, array in sample.items() if name not in fixed}
         unknown = [name for name, shape in pinned.items() if shape is None or None in shape]
-        notes = [f'"{name}" has an open size. Give --shape or --samples for exact figures.' for name in unknown]
+        notes = [f'"{name}" has a dynamic size. Give --shape or --samples for exact figures.' for name in unknown]
         notes += [
             f'"{name}" steers the model. Fix it with --set {name}=VALUE.' for name in steering if name not in fixed
         ]

@@ -51,7 +51,7 @@ _Sample = tuple[Mapping[str, Shape], Feed]
 
 
 def compare_layers(folder: str | Path, samples: str | Path | None = None) -> dict[str, GraphSummary]:
-    """For each graph that was ported: one bucket, on new samples or else on its golden ones."""
+    """For each graph that was converted: one bucket, on new samples or else on its golden ones."""
     bundle = read_bundle(folder)
     manifest, plans = bundle.manifest, read_plan(bundle.file(PLAN)).graphs
     if samples is not None and len(manifest.graphs) > 1:

@@ -56,13 +56,26 @@ def verify(
     tokens: str | Path | None = None,
     vocoder: str | Path | None = None,
 ) -> Parity:
-    """Judge a bundle on new samples, or else on its golden ones, under the limits that it was made with.
+    """Put a bundle through its gate again, under the limits that it was made with.
 
-    With `arm`, its ncnn stages run on the ARM kernels of stock ncnn with default options, as they would in an app. That
-    takes qemu, unless this CPU has those kernels. With `vulkan`, they run on this machine's GPU.
+    Args:
+        bundle: A folder that `convert` has published.
+        samples: New samples, in any form that `convert` takes. They are compared with the ONNX copy in the bundle,
+            which for a PyTorch model is its export. Without them the golden samples are used.
+        arm: Whether to run ncnn stages on the ARM kernels of stock ncnn with default options, as an app would. That
+            takes qemu, unless this CPU has those kernels.
+        vulkan: Whether to run ncnn stages on this machine's GPU.
+        original: The model that a bundle for speech, embeddings or generation was made from. Such a bundle lacks its
+            whole original, so new samples need it. A model from the hub is found by its name.
+        tokens: The original's tokens, as `convert` took them.
+        vocoder: The original's vocoder, as `convert` took it.
 
-    A bundle for speech, embeddings or generation lacks its whole original, so new samples need `original`, with
-    `tokens` and `vocoder` as `convert` took them. A model from the hub is found by its name.
+    Returns:
+        The `verdict`, whether it has `passed`, and the figures. A failed gate raises no error.
+
+    Raises:
+        InputError: The bundle is damaged, or the samples do not fit it.
+        MissingError: This machine lacks the engine or the emulator.
     """
     opened = read_bundle(bundle)
     with check_run_options(opened, RunOptions()).open_engines_to_verify(opened, arm, vulkan) as engines:

@@ -1,4 +1,4 @@
-"""Exact rewrites, one rule a file, and the engine that applies them to a prepared model."""
+"""Rewrites, one rule a file, and the engine that applies them to a prepared model."""
 
 import importlib
 import pkgutil
@@ -29,7 +29,7 @@ def matches(model: ir.Model, rule_name: str) -> list[str]:
 def apply(model: ir.Model, rule_name: str, only: Collection[str] | None = None) -> list[str]:
     """Rewrite in place each matching node, or those of them named in `only`, and return their names.
 
-    The model is settled afterwards, so a rule may leave constants to fold and reshapes to merge. What must stay as
+    The model is simplified afterwards, so a rule may leave constants to fold and reshapes to merge. What must stay as
     it is written goes through `Builder.keep`.
     """
     rule = _find(rule_name)

@@ -35,7 +35,7 @@ def _check(node: ir.Node) -> str | None:
 
 
 def _summed(b: Builder, term: _Term, needed: Sequence[str]) -> _Term:
-    """Without the axes that nothing needs, and without those of size 1, which settles broadcasting."""
+    """Without the axes that nothing needs, and without those of size 1, which resolves broadcasting."""
     x, labels = term
     if axes := [axis for axis, label in enumerate(labels) if label not in needed and fixed(x)[axis] > 1]:
         x = b.op("ReduceSum", x, b.ints(axes))

@@ -98,4 +98,11 @@ def _check(node: ir.Node) -> str | None:
     return not_fixed_float(node) or (None if levels(node.inputs[0]) else "no mask beyond fp16 reaches it")
 
 
-RULE = Rule("finite_mask", "brought an attention mask within fp16", ("Softmax",), _check, softmax)
+RULE = Rule(
+    "finite_mask",
+    "brought an attention mask within fp16",
+    ("Softmax",),
+    _check,
+    softmax,
+    difference="A hidden place counts again if its score is some 10,000 above the others.",
+)

@@ -17,7 +17,7 @@ def not_float(node: ir.Node) -> str | None:
 
 
 def not_fixed(node: ir.Node, outputs: bool = True) -> str | None:
-    """Declines a node with an open axis or an empty tensor."""
+    """Declines a node with a dynamic axis or an empty tensor."""
     values = (*node.inputs, *(node.outputs if outputs else ()))
     shapes = [shape(value) for value in values if value is not None and value.name]
     return "its sizes are not fixed" if any(sizes is None or 0 in sizes for sizes in shapes) else None

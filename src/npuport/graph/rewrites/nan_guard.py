@@ -42,4 +42,11 @@ def _rewrite(b: Builder, node: ir.Node) -> ir.Value:
     return b.op("Mul", finite_mask.softmax(b, softmax), rows)
 
 
-RULE = Rule("nan_guard", "replaced the NaN test after a softmax", ("Where",), _check, _rewrite)
+RULE = Rule(
+    "nan_guard",
+    "replaced the NaN test after a softmax",
+    ("Where",),
+    _check,
+    _rewrite,
+    difference="A NaN that does not come from a wholly masked row stays a NaN.",
+)

@@ -22,7 +22,7 @@ def _check(node: ir.Node) -> str | None:
         return "its sizes are not fixed"
     batch, channels, height, tall, width, wide = sizes
     if tall != wide or shape(node.outputs[0]) != (batch, channels, height * tall, width * wide):
-        return "it does not join square blocks into a picture"
+        return "it does not join square blocks into an image"
     return None
 
 

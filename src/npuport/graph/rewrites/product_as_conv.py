@@ -1,4 +1,4 @@
-"""x @ W + b = Conv(the rows of x as the places of a picture, W as a 1×1 kernel, b)"""
+"""x @ W + b = Conv(the rows of x as the places of an image, W as a 1×1 kernel, b)"""
 
 import math
 

@@ -24,4 +24,11 @@ def _rewrite(b: Builder, node: ir.Node) -> ir.Value:
     return b.op("Sqrt", b.op("Add", node.inputs[0], _EPSILON))
 
 
-RULE = Rule("rms_epsilon", "kept the compiler from adding an epsilon to a norm", ("Sqrt",), _check, _rewrite)
+RULE = Rule(
+    "rms_epsilon",
+    "kept the compiler from adding an epsilon to a norm",
+    ("Sqrt",),
+    _check,
+    _rewrite,
+    difference="An input of zeros gives zeros, where the original divides by zero.",
+)

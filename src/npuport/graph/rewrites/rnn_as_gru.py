@@ -34,4 +34,11 @@ def _rewrite(b: Builder, node: ir.Node) -> Sequence[ir.Value]:
     return b.op_outputs("GRU", len(node.outputs), *operands, hidden_size=size, linear_before_reset=1, **options)
 
 
-RULE = Rule("rnn_as_gru", "ran a plain RNN as a GRU", ("RNN",), _check, _rewrite)
+RULE = Rule(
+    "rnn_as_gru",
+    "ran a plain RNN as a GRU",
+    ("RNN",),
+    _check,
+    _rewrite,
+    difference="A gate is shut with Sigmoid(-20), which is 2e-9 and not 0.",
+)

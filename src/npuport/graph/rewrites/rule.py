@@ -10,7 +10,7 @@ from npuport.graph.ir.builder import Builder
 
 @dataclass(frozen=True)
 class Rule:
-    """An exact replacement for a node.
+    """A replacement for a node. It is equal in real arithmetic, unless `difference` says otherwise.
 
     `check` returns None if the rule applies to a node of one of `op_types`, and otherwise why it declines.
     `rewrite` builds and returns the replacements of that node's outputs. Both may read the node's neighbours;
@@ -24,3 +24,5 @@ class Rule:
     rewrite: Callable[[Builder, ir.Node], ir.Value | Sequence[ir.Value | None]]
     last_resort: bool = False
     """The result is slow on an NPU that takes the node as it is, so other repairs are tried first."""
+    difference: str | None = None
+    """Where the result is not the original's, as a sentence."""

@@ -74,4 +74,11 @@ def _rewrite(b: Builder, node: ir.Node) -> Sequence[ir.Value]:
     return [y, *states]
 
 
-RULE = Rule("sequence_lengths", "masked a recurrent layer by its sequence lengths", tuple(_PUSHES), _check, _rewrite)
+RULE = Rule(
+    "sequence_lengths",
+    "masked a recurrent layer by its sequence lengths",
+    tuple(_PUSHES),
+    _check,
+    _rewrite,
+    difference="A gate is shut with Sigmoid(-20), which is 2e-9 and not 0.",
+)

@@ -24,9 +24,9 @@ _Sources = dict[ir.Value | None, frozenset[ir.Value]]
 
 
 def steering_inputs(path: Path) -> list[str]:
-    """The small inputs whose values, once fixed, settle a branch, a loop's length or a shape.
+    """The small inputs whose values, once fixed, decide a branch, a loop's length or a shape.
 
-    A choice that real data also reaches does not count, since fixing the small input would not settle it.
+    A choice that real data also reaches does not count, since fixing the small input would not decide it.
     """
     graph = load(path, weights=False).graph
     choices: list[frozenset[ir.Value]] = []

@@ -1,4 +1,4 @@
-"""From a user's ONNX file to the static graph that the porting loop works on."""
+"""From a user's ONNX file to the static graph that the conversion loop works on."""
 
 import difflib
 from collections import Counter
@@ -45,7 +45,7 @@ class Prepared:
     has_standard_forms: bool = False
     """Whether any node has been replaced by standard operators."""
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    """Of a statically quantized model: for each tensor that it rounds, the values that its 8 bits cover."""
+    """Of a statically quantized model: for each tensor that it rounds, the values that its INT8 values cover."""
 
 
 def prepare(

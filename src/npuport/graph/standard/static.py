@@ -1,6 +1,6 @@
 """Static quantization, as QDQ pairs or as QLinear operators. The graph returns to floats, and remembers its scales.
 
-Each tensor that the model rounds to 8 bits is marked with the range that those bits cover. See `list_ranges`.
+Each tensor that the model rounds to INT8 is marked with the range that those bits cover. See `list_ranges`.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _KEEPING_SIGN = ("Add", "AveragePool", "Concat", "GlobalAveragePool", "Mul")
 
 
 def list_ranges(graph: ir.Graph) -> dict[str, tuple[float, float]]:
-    """By tensor, the least and the greatest value that the original's 8 bits cover."""
+    """By tensor, the least and the greatest value that the original's INT8 values cover."""
     values = (*graph.inputs, *(value for node in graph for value in node.outputs))
     return {str(value.name): value.meta[_RANGE] for value in values if _RANGE in value.meta}
 

@@ -1,4 +1,18 @@
-"""Finds a channel that is wrong although its output's pooled figures are right, such as scores beside coordinates."""
+"""Finds a channel that is wrong although its output's pooled figures are right, such as scores beside coordinates.
+
+A channel's spread is its standard deviation, but at least its RMS over the root of its number of values, because a few
+values can lie close together by chance. A halved channel has an error of at least half its standard deviation, which is
+why no limit is above 0.5. A channel above its limit still passes if its error is noise, by any of these floors:
+
+- No value is off by more than `channel_floor`. That excuses tiny probabilities that flush to zero. It is a peak, so
+more samples do not dilute a rare score.
+- The error is within the NRMSE limit of the channel's own RMS. That excuses the rounding of a large, steady value.
+- The error is within PEER_MARGIN times that of the correct channels whose RMS is at most that error over the NRMSE
+limit. That excuses a logit near zero, while coordinates are too large to excuse a score. Where a channel has a single
+value, all correct channels count.
+- In INT8, the limit grows by 1 + 2/n for n samples, on an axis of more than MANY_SLICES slices that outnumber the
+values in one slice of one sample. That excuses the noisiest of thousands of anchors.
+"""
 
 from dataclasses import dataclass
 
@@ -10,7 +24,7 @@ from npuport.parity.checks.offsets import judge_variation
 from npuport.parity.limits import FEWEST_SAMPLES, Limits
 
 PEER_MARGIN = 4
-"""An error counts as noise up to this many times that of the sound channels of like size."""
+"""An error counts as noise up to this many times that of the correct channels of like size."""
 MANY_SLICES = 16
 STEADY = 200
 """A channel whose values are this many times their deviation has only some ten steps of fp16 to vary in."""
@@ -106,7 +120,7 @@ def _judge(axis: int, totals: _Axis, limits: Limits, peak: float) -> Finding:
     spread = np.maximum(deviation, size / np.sqrt(totals.count))
     share = limits.channel_error
     if len(size) > max(totals.count / totals.samples, MANY_SLICES):
-        # Of thousands of anchors, a few take the worst of the noise in any one picture.
+        # Of thousands of anchors, a few take the worst of the noise in any one image.
         share *= 1 + limits.channel_chance / totals.samples
     allowed = np.maximum(share * spread, limits.nrmse * size)
     # One value cannot show that its channel is of a smaller kind than the rest.
@@ -124,7 +138,7 @@ def _judge(axis: int, totals: _Axis, limits: Limits, peak: float) -> Finding:
 
 
 def _peer_noise(size: Array, error: Array, sound: Array, reach: Array) -> Array:
-    """For each channel, the RMS error of the sound channels whose size is within its reach.
+    """For each channel, the RMS error of the correct channels whose size is within its reach.
 
     A logit that happens to be near zero shares its error with slightly larger ones. A dead score has no such peers.
     """

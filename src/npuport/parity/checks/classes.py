@@ -9,7 +9,7 @@ from npuport.parity.limits import Limits
 LARGEST_LABEL = 2048
 """Larger numbers are indices or counts, and fp16 does not hold them exactly."""
 MOST_FLOAT_CLASSES = 64
-"""A float output with more whole numbers than this is a rounded picture or sound, where being one off is no fault."""
+"""A float output with more whole numbers than this is a rounded image or audio, where being one off is no fault."""
 FLOOR_SHARE, LEAST_FLOOR = 0.01, 8
 """The floor of the limits shrinks to this share of a small mask's values, but not below this count."""
 _BINS = 2 * LARGEST_LABEL + 2
@@ -33,7 +33,7 @@ class Classes:
         if reference.dtype.kind == "f":
             self._rounded = True
             whole = np.rint(actual)
-            # A dequantised 255 can come back as 254.2.
+            # A dequantized 255 can come back as 254.2.
             near = (actual != whole) & (np.abs(actual - reference) <= self._limits.nrmse * np.abs(reference))
             actual = np.where(near, reference, whole)
         expected, found = _bins(reference), _bins(actual)

@@ -1,4 +1,4 @@
-"""Matches a port's detections with the original's, one to one, and scores both against true boxes."""
+"""Matches a converted model's detections with the original's, one to one, and scores both against true boxes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ _FP16, _INT8 = _Limits(0.97, 0.97, 0.01), _Limits(0.9, 0.88, 0.05)
 
 @dataclass(frozen=True)
 class Detections:
-    """What one model finds in one picture."""
+    """What one model finds in one image."""
 
     final: Boxes
     considered: Boxes
@@ -95,13 +95,13 @@ def _affinity(wanted: Boxes, offered: Boxes) -> tuple[Array, Array]:
 
 
 def harm(found: Array, invented: Array) -> float:
-    """How badly one picture came out, from its matches in both directions."""
+    """How badly one image came out, from its matches in both directions."""
     both = np.concatenate([found, invented])
     return float(np.nan_to_num(1 - both[:, 0] + both[:, 1], nan=1).sum())
 
 
 def detection_metrics(found: Array, invented: Array, threshold: float, fp16: bool) -> list[Metric]:
-    """From the matches of the original's detections, and those of the port's."""
+    """From the matches of the original's detections, and those of the converted model's."""
     limits = _FP16 if fp16 else _INT8
     metrics = [Metric(name=f"detections that score {threshold:.2g} or more", value=len(invented), original=len(found))]
     for name, pairs in (("recall", found), ("precision", invented)):
@@ -126,7 +126,7 @@ def share_metric(name: str, hits: int, count: int, least: float) -> Metric:
 def mean_average_precision(
     truth: Mapping[str, Sequence[Mapping[str, Any]]], found: Mapping[str, Boxes], categories: Mapping[int, int]
 ) -> float:
-    """COCO's mAP in points. By picture: annotations in COCO's form, and detections in that picture's pixels."""
+    """COCO's mAP in points. By image: annotations in COCO's form, and detections in that image's pixels."""
     library = require("faster_coco_eval", "vision")
     true, detected = [], []
     for number, (name, annotations) in enumerate(truth.items(), 1):

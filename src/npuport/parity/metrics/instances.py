@@ -42,7 +42,7 @@ def measure_oks(extras: Extras, expected: Boxes, actual: Array) -> tuple[Array, 
 
 
 def compare_extras(extras: Extras, pairs: Sequence[Sequence[Detections]], threshold: float, fp16: bool) -> list[Metric]:
-    """`pairs` has the original's and the port's detections in each image."""
+    """`pairs` has the original's and the converted model's detections in each image."""
     values, distances = _measure_similarities(extras, pairs, threshold)
     if not values:
         return []

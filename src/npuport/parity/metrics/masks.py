@@ -1,4 +1,4 @@
-"""Compares a port's masks with the original's, class by class over all pictures."""
+"""Compares a converted model's masks with the original's, class by class over all images."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""The gate for synthesised speech: a port's mel spectrograms against the original's, from the same noise."""
+"""The gate for synthesised speech: a converted model's mel spectrograms against the original's, from the same noise."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,13 @@ from npuport.arrays import Array
 from npuport.parity.record import Metric
 
 DECIBELS = 20 / np.log(10)
-# Sound this far below an utterance's loudest is not heard beside it, and its logarithm is mostly rounding.
+# Audio this far below an utterance's loudest is not heard beside it, and its logarithm is mostly rounding.
 RANGE = 70
 MOST_ERROR, MOST_FRAME_ERROR = 1.0, 3.0
 LEAST_COSINE = 0.999
 
 Pairs = Sequence[tuple[Array, Array]]
-"""The original's and the port's, each (frames, bins) of natural logarithms of magnitudes."""
+"""The original's and the converted model's, each (frames, bins) of natural logarithms of magnitudes."""
 
 
 def distances(what: str, pairs: Pairs, *, seams: bool) -> list[Metric]:

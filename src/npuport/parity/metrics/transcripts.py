@@ -1,4 +1,4 @@
-"""The gate for speech: a port's transcripts against the original's, and both against the truth."""
+"""The gate for speech: a converted model's transcripts against the original's, and both against the truth."""
 
 import math
 import unicodedata
@@ -51,7 +51,7 @@ def _differing(trial: TranscriptPair) -> int:
 
 
 def difference(name: str, trials: Sequence[TranscriptPair]) -> Metric:
-    """The share of the original's characters that the port writes otherwise."""
+    """The share of the original's characters that the converted model writes otherwise."""
     total = max(sum(len(characters(trial.original, trial.language)) for trial in trials), 1)
     value, limit = 100 * sum(map(_differing, trials)) / total, MOST_DIFFERING + 100 * FREE_CHARACTERS / total
     return Metric(name=name, value=value, limit=limit, passed=value <= limit)
@@ -62,7 +62,7 @@ def error_rate(name: str, trials: Sequence[TranscriptPair]) -> Metric:
     texts = [[words(text, t.language) for text in (t.truth, t.original, t.ported)] for t in trials if t.truth]
     total = max(sum(len(truth) for truth, _, _ in texts), 1)
     before, after, changed = (sum(edits(each[a], each[b]) for each in texts) for a, b in ((0, 1), (0, 2), (1, 2)))
-    # Each changed word is as likely to mend as to harm, if the port is sound: two deviations of that sum.
+    # Each changed word is as likely to mend as to harm, if the converted model is correct: two deviations of that sum.
     limit = 100 * before / total + max(MOST_RISE, 200 * math.sqrt(changed) / total)
     value = 100 * after / total
     return Metric(name=name, value=value, original=100 * before / total, limit=limit, passed=value <= limit)

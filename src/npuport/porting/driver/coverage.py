@@ -69,7 +69,7 @@ def _filled(shapes: Mapping[str, OpenShape], seen: Mapping[str, Shape]) -> Input
 
 
 def checked_sizes(shapes: Mapping[str, OpenShape], cases: Sequence[Case]) -> list[str]:
-    """What the verdict on a bucket with open axes rests on."""
+    """What the verdict on a bucket with dynamic axes rests on."""
     for name, shape in shapes.items():
         if None in shape:
             seen = sorted({case.shapes[name] for case in cases}, key=math.prod)

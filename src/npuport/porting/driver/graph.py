@@ -112,13 +112,13 @@ class _GraphDriver:
         self._padding = PaddingTrial(reference, spec.source.samples, self._constants, settings.limits)
 
     def port(self) -> PortedGraph:
-        """Where the shapes vary and the target allows it, as one bucket with open axes; otherwise a bucket a shape."""
+        """Make one bucket with dynamic axes if the shapes vary and the target allows it, else one for each shape."""
         stored, gaps = self._stored, self._size_limits.gaps
         branches = f"The model's code branches on a size, and its export holds only where {gaps}."
         warnings = [f"{branches} The bundle takes its buckets' shapes only."] if gaps else []
         if stored and _is_open((sizes := _stored_buckets(stored, self._spec.source))[0]):
             if gaps:
-                raise PortError(f"{branches} The plan leaves that size open. Convert without --plan.")
+                raise PortError(f"{branches} The plan leaves that size dynamic. Convert without --plan.")
             return self._port_buckets(sizes, [self._open_cases(sizes[0])])
         # The sizes of a custom operator are fixed in the manifest.
         may_open = self._pool.target.has_open_axes and not (stored or self._settings.operators or gaps)
@@ -185,7 +185,8 @@ class _GraphDriver:
             if builds:
                 builds[-1].deployment.close()
             if len(sizes) > 1:
-                log.info("Bucket %d of %d: %s", len(builds) + 1, len(sizes), shapes)
+                log.info("Preparing bucket %d of %d", len(builds) + 1, len(sizes))
+                log.debug("Its input shapes are %s", shapes)
             plan, verified, context = self._port_bucket(plan, dict(shapes), own)
             builds.append(verified)
             stages = tuple(build.stage for build in verified.deployment.builds)

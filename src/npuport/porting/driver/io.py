@@ -1,4 +1,4 @@
-"""What a ported graph takes and returns: its ports, the inputs that are built in, and its carried state."""
+"""What a converted graph takes and returns: its ports, the inputs that are built in, and its carried state."""
 
 from collections.abc import Mapping, Sequence
 

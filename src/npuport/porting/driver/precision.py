@@ -77,7 +77,7 @@ def _search_precision(context: BucketContext, plan: Plan, hint: Plan | None) -> 
         return search(context, plan, hint)
     has_fp16 = context.pool.target.has_fp16
     if not context.options.budget and has_fp16:
-        return _in_fp16(context, plan, hint, "With 8 bits, the task's own gate fails.")
+        return _in_fp16(context, plan, hint, "With INT8, the task's own gate fails.")
     used, _ = split_held_out(context.cases)
     repaired, in_floats = _repair_floats(context, plan, hint)
     try:
@@ -91,7 +91,7 @@ def _search_precision(context: BucketContext, plan: Plan, hint: Plan | None) -> 
     if len(context.cases) >= ENOUGH_SAMPLES:
         return verified
     warning = (
-        f"The 8-bit ranges rest on {len(used)} samples, and the verdict on {verified.held_out} others. "
+        f"The INT8 ranges rest on {len(used)} samples, and the verdict on {verified.held_out} others. "
         f"Give at least {ENOUGH_SAMPLES}, which vary as real inputs do."
     )
     return replace(verified, warnings=(*verified.warnings, warning))

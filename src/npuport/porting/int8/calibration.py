@@ -48,7 +48,7 @@ def equalize_channels(context: BucketContext, plan: Plan, cases: Sequence[Case])
         return plan
     repair = Repair(
         kind="int8",
-        action=f"Balanced the channels around {len(steps)} layers for 8 bits",
+        action=f"Balanced the channels around {len(steps)} layers for INT8",
         reason="all channels of a tensor then share one scale",
         nodes=tuple(steps),
     )

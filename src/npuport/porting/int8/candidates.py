@@ -1,4 +1,4 @@
-"""The layers of a plan that may run in 8 bits, and the plan that has some of them so."""
+"""The layers of a plan that may run in INT8, and the plan that has some of them so."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
@@ -20,7 +20,7 @@ Values = Sequence[ir.Value]
 
 
 def prepare_for_int8(context: BucketContext, plan: Plan) -> Plan:
-    """With the target's 8-bit forms, and with the norms folded that a compiler would fold after our rounding."""
+    """With the target's INT8 forms, and with the norms folded that a compiler would fold after our rounding."""
     target = context.pool.target
 
     def is_own(name: str) -> bool:
@@ -29,7 +29,7 @@ def prepare_for_int8(context: BucketContext, plan: Plan) -> Plan:
 
     for rule in target.int8.rules:
         if own := list(filter(is_own, context.lowering.matches(plan, rule))):
-            plan = context.lowering.rewritten(plan, rule, own, f"{target.name} takes it in 8 bits in this form only")
+            plan = context.lowering.rewritten(plan, rule, own, f"{target.name} takes it in INT8 in this form only")
     pinned = {*plan.cpu, *plan.cuts, *plan.exposed, *plan.full_precision}
     layers = gptq.foldable(context.lowering.graph(plan), pinned)
     nodes = tuple(name for name in names(layer.node for layer in layers) if name not in plan.cpu)
@@ -43,7 +43,7 @@ def pinned_nodes(context: BucketContext, flag: str, patterns: Sequence[str], mod
 
 
 def find_candidates(context: BucketContext, plan: Plan, *, ends: bool = False) -> tuple[list[Unit], set[Unit]]:
-    """The units, and those of them that the user has pinned to 8 bits. `ends` adds those outside the layers."""
+    """The units, and those of them that the user has pinned to INT8. `ends` adds those outside the layers."""
     model, scheme = context.lowering.graph(plan), context.pool.target.int8
     floats = pinned_nodes(context, "--fp16", context.options.fp16, model)
     forced = pinned_nodes(context, "--int8", context.options.int8, model)
@@ -60,7 +60,7 @@ def find_candidates(context: BucketContext, plan: Plan, *, ends: bool = False) -
 
 
 def worthwhile(units: Sequence[Unit]) -> set[Unit]:
-    """The layers with weights, and the units that join two of them. Elsewhere 8 bits save no conversion."""
+    """The layers with weights, and the units that join two of them. Elsewhere INT8 saves no conversion."""
 
     def reached(ordered: Iterable[Unit], ends: Callable[[Unit], tuple[Values, Values]]) -> set[Unit]:
         found: set[Unit] = set()
@@ -105,7 +105,7 @@ def _with_floats_on_cpu(context: BucketContext, plan: Plan, placed: Collection[s
 
 
 def with_cpu_weights(context: BucketContext, plan: Plan) -> Plan:
-    """The plan with 8-bit weights in its CPU stages, if they have matrices worth it and none is pinned to floats."""
+    """The plan with INT8 weights in its CPU stages, if they have matrices worth it and none is pinned to floats."""
     model = context.lowering.graph(plan)
     parts = [part for part in context.lowering.parts(plan) if part.on_cpu]
     floats = pinned_nodes(context, "--fp16", context.options.fp16, model)
@@ -117,6 +117,6 @@ def with_cpu_weights(context: BucketContext, plan: Plan) -> Plan:
     if all(shrink(stage).graph.initializers.keys() == stage.graph.initializers.keys() for stage in stages):
         return plan
     repair = Repair(
-        kind="int8", action="Put the CPU stages' matrices into 8 bits", reason="they take a quarter of the memory"
+        kind="int8", action="Put the CPU stages' matrices into INT8", reason="they take a quarter of the memory"
     )
     return plan.model_copy(update={"int8": plan.int8.model_copy(update={"cpu_weights": True})}).adding(repair)

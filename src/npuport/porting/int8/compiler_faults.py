@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class QuantizationFailed(PortFailure):
-    """No set of 8-bit layers was found that passes."""
+    """No set of INT8 layers was found that passes."""
 
 
 def _without_rules(plan: Plan, rules: Sequence[str], reason: str) -> Plan:
@@ -62,7 +62,7 @@ class CompilerFaults:
         rules = [rule for rule in target.int8.widening_rules if rule in applied]
         if deployment.failure or not (rules and plan.int8) or len(in_int8(deployment)) >= len(plan.int8.nodes):
             return deployment
-        reason = "it takes layers out of 8 bits"
+        reason = "it takes layers out of INT8"
         other = context.deploy(_without_rules(plan, rules, reason))
         better = cost(other) <= cost(deployment)
         context.pool.discard(deployment if better else other)
@@ -86,7 +86,7 @@ class CompilerFaults:
         parts = [deployment.failure[0]] if deployment.failure else deployment.parts
         stages = [part.nodes for part in parts if not part.on_cpu]
         if not stages:
-            raise QuantizationFailed(f"With 8 bits, {whole.problem}", deployment.plan, whole)
+            raise QuantizationFailed(f"With INT8, {whole.problem}", deployment.plan, whole)
         earlier, faulty = self._faulty, Locator(context, deployment.plan, fault).locate(stages)
         self._faulty, reason = faulty, f"at {describe(faulty.nodes)}, {faulty.evaluation.problem}"
         # A compiler that fails on several nodes together, or in the same way at a second place, has a faulty rule.
@@ -94,7 +94,7 @@ class CompilerFaults:
         by_rule = fault.error and (again or len(faulty.nodes) > 1)
         cured = self._find_compiler_repair(deployment.plan, fault, faulty) if by_rule else None
         if not cured or cured.cpu != deployment.plan.cpu:
-            # A float node can fail by the 8-bit tensors around it.
+            # A float node can fail by the INT8 tensors around it.
             around = [other for node in faulty.nodes for other in (*node.predecessors(), *node.successors())]
             if self._exclude(names(faulty.nodes), reason) or self._exclude(names(around), reason):
                 return

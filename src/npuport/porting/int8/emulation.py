@@ -1,4 +1,4 @@
-"""Predicts in ONNX Runtime what 8 bits do to the answers. Only the target's own engine gives a verdict."""
+"""Predicts in ONNX Runtime what INT8 does to the answers. Only the target's own engine gives a verdict."""
 
 import math
 import shutil
@@ -57,7 +57,7 @@ class Emulator:
         return math.sqrt(max(errors.mean(), 0)) if errors.size else 0.0
 
     def choose_telling(self, cases: Sequence[Case], count: int) -> list[Case]:
-        """The cases with the most error when everything is in 8 bits, and those with the most objects."""
+        """The cases with the most error when everything is in INT8, and those with the most objects."""
         self._switch(self._sites)
         worst = sort_by_error(self._context, cases, self._answer)[:count]
         crowded = sorted(cases, key=lambda case: -self._measure_objects(case).size)[:count]

@@ -1,4 +1,4 @@
-"""Proposes the largest set of 8-bit layers whose predicted error stays within an aim."""
+"""Proposes the largest set of INT8 layers whose predicted error stays within an aim."""
 
 import logging
 import math
@@ -96,13 +96,13 @@ class MixedPrecision:
         in_float = [u.nodes[0] for u in self.units if u.weighted and u not in chosen and u not in self._excluded]
         count = sum(unit.weighted for unit in units)
         reason = f"their ranges come from {self._method}"
-        repairs = [Repair(kind="int8", action=f"Put {count} layers into 8 bits", reason=reason), *self._repairs]
+        repairs = [Repair(kind="int8", action=f"Put {count} layers into INT8", reason=reason), *self._repairs]
         if in_float:
             reason = "they cause the most error for their share of the work"
             repairs.append(
                 Repair(
                     kind="int8",
-                    action=f"Kept out of 8 bits: {describe(in_float)}",
+                    action=f"Kept out of INT8: {describe(in_float)}",
                     reason=reason,
                     nodes=names(in_float),
                 )
@@ -134,9 +134,9 @@ class MixedPrecision:
         return bool(passing)
 
     def fit_budget(self, aim: float, least_share: float = 0) -> None:
-        """Take layers out of 8 bits, the most harmful first, until the predicted severity is at most `aim`.
+        """Take layers out of INT8, the most harmful first, until the predicted severity is at most `aim`.
 
-        More than `least_share` of their work stays in 8 bits, even if the aim is missed for that.
+        More than `least_share` of their work stays in INT8, even if the aim is missed for that.
         """
         if self.predicted <= aim:
             return
@@ -157,7 +157,7 @@ class MixedPrecision:
             )
 
     def _take_affordable(self, steps: Sequence[LayerGroup], least_share: float) -> list[LayerGroup]:
-        """The steps, without each one that would leave too little of the work in 8 bits."""
+        """The steps, without each one that would leave too little of the work in INT8."""
         least, taken = least_share * sum(map(self._work, self.units)), list[LayerGroup]()
         for step in steps:
             if not least or sum(map(self._work, self._without(step.union(*taken)))) > least:
@@ -165,7 +165,7 @@ class MixedPrecision:
         return taken
 
     def _choose_method(self, steps: Sequence[LayerGroup], enough: Callable[[LayerGroup], bool]) -> None:
-        """With the worst layers gone, another method may be the best: the one that leaves most work in 8 bits."""
+        """With the worst layers gone, another method may be the best: the one that leaves most work in INT8."""
         kept: dict[str, float] = {}
         for method in [self._method, *(each for each in METHODS if each != self._method)]:
             self._use(method)
@@ -176,13 +176,13 @@ class MixedPrecision:
         self._use(max(kept, key=lambda method: kept[method] * (1.01 if method == next(iter(METHODS)) else 1)))
 
     def exclude(self, nodes: Collection[str], reason: str) -> bool:
-        """Keep these nodes out of 8 bits. False if none of them was in."""
+        """Keep these nodes out of INT8. False if none of them was in."""
         units = [unit for unit in self.units if unit in self.chosen and not set(nodes).isdisjoint(names(unit.nodes))]
         heads = [unit.nodes[0] for unit in units]
         self._excluded.update(units)
         if units:
             self._repairs.append(
-                Repair(kind="int8", action=f"Kept out of 8 bits: {describe(heads)}", reason=reason, nodes=names(heads))
+                Repair(kind="int8", action=f"Kept out of INT8: {describe(heads)}", reason=reason, nodes=names(heads))
             )
         return bool(units)
 
@@ -237,7 +237,7 @@ class MixedPrecision:
             if (whole := (self._method, units, None)) not in self._predictions:
                 self._predictions[whole] = self._emulation().task_severity(active, self.judged)
             bound = max(bound, self._predictions[whole])
-        log.debug("  With %d of %d units in 8 bits: %.3f", len(units), len(self.units), bound)
+        log.debug("  With %d of %d units in INT8: %.3f", len(units), len(self.units), bound)
         return bound
 
     def _ranked(self, aim: float) -> list[LayerGroup]:

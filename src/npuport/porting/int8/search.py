@@ -36,7 +36,7 @@ MOST_BUILDS = 8
 LEAST_INT8_SHARE = 0.1
 # `auto` does not rest on the prediction alone: mixed precision with this many times the cycles of fp16 is dropped too.
 MOST_CYCLES = 1.1
-# With --precision int8, this much of the work that can be in 8 bits stays so, or else the model is refused.
+# With --precision int8, this much of the work that can be in INT8 stays so, or else the model is refused.
 LEAST_ASKED_SHARE = 0.92
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def search_int8(context: BucketContext, plan: Plan, in_floats: Estimate | None) 
     plan = equalize_channels(context, plan, calibration)
     with contextlib.closing(MixedPrecision(context, plan, calibration, judged, len(own))) as mixed:
         if not mixed.chosen:
-            raise QuantizationFailed(f"The model has no layer that {context.pool.target.name} runs in 8 bits.", plan)
+            raise QuantizationFailed(f"The model has no layer that {context.pool.target.name} runs in INT8.", plan)
         if context.options.precision == "auto" and not context.pool.target.latency:
             reason = "they have too little work to pay for rounding their inputs"
             free = [unit for unit in mixed.units if unit not in mixed.pinned]
@@ -84,15 +84,15 @@ class Int8Strategy:
     def propose(self) -> CompiledPlan:
         context, mixed = self._context, self._mixed
         if last := self._built[-1] if self._built else None:
-            log.info("  Not this mix: %s", self._problem)
+            log.info("  This choice of layers fails: %s", self._problem)
             context.pool.discard(last)
         if self._auto or context.options.budget < 1:
             mixed.fit_budget(self._aim, self._least_share)
         plan = with_cpu_weights(context, mixed.plan()) if self._cpu_weights else mixed.plan()
         plan = self._faults.add_repairs(plan)
         if not mixed.chosen or len(self._built) == MOST_BUILDS or (last and builds_alike(last.plan, plan)):
-            raise self._faults.give_up(f"No mix with 8 bits passes the gate: {self._problem}.", plan)
-        log.info("Building with 8 bits, predicted to use %.0f%% of the gate's error", 100 * mixed.predicted)
+            raise self._faults.give_up(f"No choice of INT8 layers passes the gate: {self._problem}.", plan)
+        log.info("Building with INT8, predicted to use %.0f%% of the gate's error", 100 * mixed.predicted)
         self._built.append(deployment := self._faults.build(plan))
         if self._auto and not deployment.failure and (loss := self._find_loss(deployment)):
             self._problem, chosen = loss.rstrip("."), mixed.chosen
@@ -154,7 +154,7 @@ class Int8Strategy:
     def _find_loss(self, deployment: CompiledPlan) -> str | None:
         """How the build is slower than fp16. One with hardly any work in INT8 ends the search."""
         if figures(deployment, self._context.macs).int8_share < LEAST_INT8_SHARE:
-            message = f"Less than {LEAST_INT8_SHARE:.0%} of the work can run in 8 bits and pass the gate."
+            message = f"Less than {LEAST_INT8_SHARE:.0%} of the work can run in INT8 and pass the gate."
             raise QuantizationFailed(message, deployment.plan)
         mixed, floats = estimate(deployment), self._in_floats
         if not (mixed and floats) or self._context.options.int8:
@@ -170,9 +170,9 @@ class Int8Strategy:
         if self._keep_more_in_float(fault.severity) or self._auto or self._mixed.replace_method(self._samples.used):
             return
         worst = self._mixed.find_most_sensitive()
-        lines = [f"In 8 bits, {fault.problem}"]
+        lines = [f"In INT8, {fault.problem}"]
         lines += [f"Most error for its share of the work comes from {describe(worst)}."] if worst else []
-        lines += ["Pass --precision auto, which keeps more layers out of 8 bits."]
+        lines += ["Pass --precision auto, which keeps more layers out of INT8."]
         minimal = extract(deployment.model, worst) if worst else None
         raise QuantizationFailed("\n  ".join(lines), deployment.plan, fault, minimal)
 

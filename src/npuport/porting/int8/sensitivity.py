@@ -1,4 +1,4 @@
-"""Ranks the places that round by the error that each causes, and orders the layers to take out of 8 bits."""
+"""Ranks the sources of rounding error by the error that each causes, and orders the layers to take out of INT8."""
 
 import bisect
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -31,7 +31,7 @@ def measure_losses(sites: Sequence[Item], loss: Callable[[Sequence[Item]], float
 def order_by_harm(
     losses: Mapping[Site, float], cost: Mapping[Unit, float], pinned: Collection[Unit]
 ) -> list[LayerGroup]:
-    """Steps, each the units that remove the most error for the work that they take out of 8 bits."""
+    """Steps, each the units that remove the most error for the work that they take out of INT8."""
     sites_of: dict[Unit, list[Site]] = {}
     for site in losses:
         for owner in site.owners:

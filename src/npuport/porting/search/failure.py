@@ -1,4 +1,4 @@
-"""Says why a model was not ported, and leaves the evidence beside the output."""
+"""Says why a model was not converted, and leaves the evidence beside the output."""
 
 from collections.abc import Collection
 
@@ -54,7 +54,7 @@ def inexact(context: BucketContext, plan: Plan, evaluation: Evaluation) -> PortF
     kinds = ("Random", "Bernoulli", "Multinomial")
     if drawn := [node for node in ir.traversal.RecursiveGraphIterator(model.graph) if node.op_type.startswith(kinds)]:
         message = (
-            f"{describe(drawn)} draws random numbers, so no port can be shown to give the same answers.\n"
+            f"{describe(drawn)} draws random numbers, so no converted model can be shown to give the same answers.\n"
             "  Export the model with the noise as an input, or cut it before that node with --outputs."
         )
         return PortFailure(

@@ -56,7 +56,7 @@ def judge_classifier(given: TaskSamples, port: Model, truth: Mapping[str, int] |
         metrics.append(Metric(name=f"top-1 accuracy on {len(truth)} pictures", value=after, original=before))
 
     def make_example(index: int) -> Example:
-        caption = "{} in the original, {} in the port".format(*captions[index])
+        caption = "{} in the original, {} in the converted model".format(*captions[index])
         return given.make_example(
             index, caption, lambda image, side: drawing.with_caption(image, captions[index][side])
         )

@@ -37,7 +37,7 @@ def find_input_layout(
     """How frames go in, the lengths that the model or --shape fix, and the state's zeros."""
     floats = [port for port in ports if np.dtype(port.dtype).kind == "f"]
     if not floats:
-        raise InputError(f"None of the inputs {quoted([port.name for port in ports])} takes floats, as sound needs.")
+        raise InputError(f"None of the inputs {quoted([port.name for port in ports])} takes floats, as audio needs.")
     main, waveform = floats[0], front_end.kind == "waveform"
     sizes = sizes_of(main, shapes) or (((1,), ()) if waveform else ((1,), (), ()))
     # An open first axis is the batch, unless nothing else is left for time.

@@ -103,7 +103,7 @@ class CtcJudge:
         if any(trial.truth for trial in trials):
             metrics.append(error_rate("error rate, %", trials))
         seconds = " or ".join(f"{length / self.settings.front_end.frame_rate:g}" for length in self.settings.windows)
-        windows = () if state else (f"sound is heard in windows of {seconds} s, which overlap where it is longer",)
+        windows = () if state else (f"audio is heard in windows of {seconds} s, which overlap where it is longer",)
         return TaskParity(
             samples=len(trials), metrics=tuple(metrics), approximations=windows, worst=worst_examples(trials)
         )

@@ -64,7 +64,7 @@ def _open(request: Request, published: Pretrained | None, filled: bool, scratch:
         tokens = [token or "<unk>" for token in tokenizer.convert_ids_to_tokens(range(module.config.vocab_size))]
         tokens = [token.lower() for token in tokens] if getattr(tokenizer, "do_lower_case", False) else tokens
         space = getattr(tokenizer, "word_delimiter_token", None)
-    # Without its mask the model attends to the filling of a window, which changes about one character in a hundred.
+    # Without its mask the model attends to the padding of a window, which changes about one character in a hundred.
     names = (module.main_input_name, *(["attention_mask"] if filled else []))
     blank = module.config.pad_token_id
     model = TorchModel(module, lambda module, inputs: {"logits": module(**inputs).logits}, names, names)
@@ -162,13 +162,13 @@ def _observed(
         # A convolution may drop frames at the ends, so what a longer input adds gives the truer stride.
         count = original.run(layout.feed(frames[: 2 * size], 2 * size))[output].size // classes - count
     if count <= 0:
-        raise InputError(f'"{output}" does not grow with the sound, so it is not a score for each frame.')
+        raise InputError(f'"{output}" does not grow with the audio, so it is not a score for each frame.')
     found = {"output": output, "class_axis": class_axis, "stride": max(round(size / count), 1)}
     return CtcSettings.model_validate({**dict(layout), **found, "blank": acoustic.blank, "windows": windows}), state
 
 
 def _can_hide_filling(original: CtcOriginal, settings: CtcSettings, frames: Array) -> bool:
-    """Whether the model can be told how much of a window is sound, and still scores the whole window."""
+    """Whether the model can be told how much of a window is audio, and still scores the whole window."""
     size = settings.windows[-1]
     if not settings.companions or size <= settings.least:
         return False

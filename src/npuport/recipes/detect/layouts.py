@@ -19,7 +19,7 @@ from npuport.tasks.decoding import Decoding, Extras, Layout, Size
 
 _FINISHED: tuple[Layout, ...] = ("table", "lists")
 _WITH_EXTRAS: tuple[Layout, ...] = ("table", "joined", "objectness")
-# Where box, score and class lie in a table: as most write it, as Paddle does, and after a picture's number.
+# Where box, score and class lie in a table: as most write it, as Paddle does, and after an image's number.
 _COLUMNS = {6: ((0, 4, 5), (2, 1, 0)), 7: ((1, 5, 6), (1, 6, 5))}
 _SMALL = 4  # coordinates below this are not pixels
 
@@ -86,7 +86,7 @@ def _box_form(boxes: Array, layout: Layout, head: Head, size: Size) -> dict[str,
     if head.queries and (normalised or layout == "pair"):
         centres = True
     elif layout in ("joined", "objectness"):
-        # A dense head's boxes cover the picture evenly, so the right reading has their centres in its middle.
+        # A dense head's boxes cover the image evenly, so the right reading has their centres in its middle.
         mean, middle = boxes.mean(0), (0.5, 0.5) if normalised else (size[1] / 2, size[0] / 2)
         centres = np.abs(mean[:2] - middle).sum() < np.abs((mean[:2] + mean[2:]) / 2 - middle).sum()
     else:
@@ -115,7 +115,7 @@ def _raw_grid(probe: OutputProbe, _: Head) -> _Fit | None:
     rows = probe.matrix(name)
     if rows is None or rows.shape[1] < 6 or not (strides := probe.strides(shape[-2])) or not are_shares(rows[:, 4:]):
         return None
-    # Offsets within cells, and logarithms of sizes: neither pixels nor shares of the picture.
+    # Offsets within cells, and logarithms of sizes: neither pixels nor shares of the image.
     if np.abs(rows[:, :2]).mean() > _SMALL or are_shares(rows[:, :2]):
         return None
     return _Fit({"outputs": (name,), "strides": strides, "centres": True}, None, rows[:, 5:])

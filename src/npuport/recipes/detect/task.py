@@ -89,7 +89,7 @@ def _guess_head(request: Request, given: TaskSamples, scratch: Path) -> Request 
     if "head" in given.task.settings:
         return None
     head = guess_head(probe_outputs(given, scratch), given.task.settings)
-    log.warning("The outputs are those of a %s head, so pictures are prepared as for that.", head)
+    log.warning("The outputs are those of a %s head, so images are prepared as for that.", head)
     return replace(request, head=head)
 
 
@@ -146,7 +146,7 @@ def _judge_with_truth(request: Request, given: TaskSamples, labels: Sequence[str
     if not (path := request.annotations or (found and found.dataset and found.dataset.file)):
         return None
     if found is None or found.kind != "pictures":
-        raise InputError("--annotations needs the pictures that it describes as --samples.")
+        raise InputError("--annotations needs the images that it describes as --samples.")
     files = {name: file for name, file in found.items.items() if isinstance(file, Path)}
     try:
         require("faster_coco_eval", "vision")

@@ -52,7 +52,7 @@ class _Layers(torch.nn.Module):
 
 
 class Text(_Layers):
-    """What depends only on the tokens and the length. Its norms look along the whole text, so it takes no filling."""
+    """What depends only on the tokens and the length. Its norms look along the whole text, so it takes no padding."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint.weights, "text_embed.", "rotary_embed.")
@@ -140,7 +140,7 @@ class Blocks(_Layers):
 
 
 class Vocos(_Layers):
-    """From (1, bins, frames) to the log-magnitudes and phases of the sound's frames."""
+    """From (1, bins, frames) to the log-magnitudes and phases of the audio's frames."""
 
     def __init__(self, weights: Mapping[str, Any]) -> None:
         super().__init__(weights, "")

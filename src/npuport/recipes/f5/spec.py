@@ -112,7 +112,7 @@ class F5Recipe:
         graphs = {TEXT: GraphSpec(text, cpu_file=text.path, precision="fp16")}
         windows = {each.name: next(settings.vocoder.feeds(each.mel.T[None], {})) for each in utterances[:8]}
         spoken = math.ceil(settings.lengths[-1] / 2 / settings.vocoder.stride)
-        # It does a thousandth of the work, and 8 bits would be heard.
+        # It does a thousandth of the work, and INT8 would be heard.
         graphs[VOCODER] = GraphSpec(self._export(VOCODER, windows), precision="fp16", calls=spoken)
         for name, source in self._step_sources():
             graphs[name] = GraphSpec(source, calls=2 * STEPS, pads=False)
@@ -201,7 +201,7 @@ def _utterances(recordings: list[Recording], ids: Mapping[str, int], buckets: li
     """Recordings in turn, joined or cut to length. Random tokens stand in for what has no transcript."""
     random, supply = np.random.default_rng(0), itertools.cycle(recordings)
     for number, bucket in enumerate(buckets):
-        # Each leaves enough filling for a mask that leaks to show.
+        # Each leaves enough padding for a mask that leaks to show.
         frames = bucket - bucket // 16 - number * 7 % (bucket // 4)
         mels: list[Array] = []
         tokens: list[int] = []

@@ -19,7 +19,7 @@ from npuport.tasks.synthesis.vits import DURATION_NOISE, ENCODER, MEAN, SPEAKER,
 from npuport.tasks.synthesis.windows import FRAMES, MASK, RESULT, Windows
 
 WHOLE, NOISE = "whole", "noise"
-# Wider windows overlap less, but waste more on a short sentence and delay the first sound.
+# Wider windows overlap less, but waste more on a short sentence and delay the first audio.
 WIDTHS = {"flow": 256, "decoder_0": 128, "decoder_1": 256}
 # On longer rows, toolkit 2.5.0 overflows a register of the NPU.
 LONGEST_ROW = 8192

@@ -63,7 +63,7 @@ class VitsRecipe:
                 ) from None
 
     def _listen(self, runners: Mapping[str, Runner], sentences: list[list[int]]) -> None:
-        """Gather what each graph is given, and the original's sound for sentences from the shortest to the longest."""
+        """Gather what each graph is given, and the original's audio for sentences from the shortest to the longest."""
         settings, voice = self._settings, self._settings.voice
         judged = {len(sentences) - 1, *spread(range(len(sentences)), JUDGED - 1)}
         for number, ids in enumerate(sentences):

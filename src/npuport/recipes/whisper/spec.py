@@ -137,7 +137,7 @@ class WhisperRecipe:
         )
 
     def _less(self) -> ModelSpec:
-        """The short window goes first, for the languages that failed; then the 8-bit decoder."""
+        """The short window goes first, for the languages that failed; then the INT8 decoder."""
         short, failed, self._failed = self._short, self._failed, None
         if short and failed and set(failed) & set(short.languages):
             kept = tuple(code for code in short.languages if code not in failed)
@@ -178,6 +178,6 @@ def _short_window(request: Request, full: int) -> ShortWindow | None:
         raise InputError(f"Beside its {seconds:g} s, Whisper takes one of --lengths, of {seconds / 6:g} s or more.")
     if request.exact or not shorter:
         return None
-    # The sound must end before the positions that stand for the full window's end.
+    # The audio must end before the positions that stand for the full window's end.
     samples = (shorter[0] - full // TAIL_SHARE) * HOP
     return ShortWindow(frames=shorter[0], samples=samples, languages=(), least_confidence=LEAST_CONFIDENCE)

@@ -25,7 +25,7 @@ def vendor_layout(array: Array) -> Array:
     nhwc = array.transpose(0, 2, 3, 1)
     if nhwc.flags.c_contiguous or nhwc.shape[3] > 4:
         return np.ascontiguousarray(nhwc)
-    # NumPy copies along the last axis, which for a picture is several times slower than a channel at a time.
+    # NumPy copies along the last axis, which for an image is several times slower than a channel at a time.
     result = np.empty(nhwc.shape, nhwc.dtype)
     for channel in range(nhwc.shape[3]):
         result[..., channel] = nhwc[..., channel]

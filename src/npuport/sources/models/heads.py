@@ -1,4 +1,4 @@
-"""What each family of detectors expects of a picture, and how its outputs may be laid out."""
+"""What each family of detectors expects of an image, and how its outputs may be laid out."""
 
 import re
 from collections.abc import Mapping

@@ -42,7 +42,7 @@ def defaults_from(config: Mapping[str, Any], processor: Mapping[str, Any]) -> De
     picture = {**_geometry(processor), **_scaling(processor), "channels": config.get("num_channels", 3)}
     told = task_in(config)
     if told.kind == "detect" and not picture["sizes"]:
-        # Its processor keeps each picture's proportions, and a port needs one size.
+        # Its processor keeps each image's proportions, and a converted model needs one size.
         size = processor["size"]
         picture["sizes"] = (tuple(size.get(key) or size["shortest_edge"] for key in ("max_height", "max_width")),)
     return replace(told, picture=picture)

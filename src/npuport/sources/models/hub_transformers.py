@@ -93,12 +93,12 @@ def _as_its_processor(name: str, config: Mapping[str, Any], defaults: Defaults, 
     try:
         defaults, agrees = try_processor(name.removeprefix("hf:"), config, trust_code)
     except Exception as error:
-        log.warning("Pictures follow the config of %s, unchecked: its processor does not run (%r).", name, error)
+        log.warning("Images follow the config of %s, unchecked: its processor does not run (%r).", name, error)
         return defaults
     if agrees:
         return defaults
     log.warning(
-        "The processor of %s does more than resize, crop and scale. Pictures are prepared only roughly, and the "
+        "The processor of %s does more than resize, crop and scale. Images are prepared only roughly, and the "
         "bundle gets no task. Prepare its inputs with that processor.",
         name,
     )

@@ -140,10 +140,10 @@ def port_of(value: onnx.ValueInfoProto) -> Port:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if known else None
     if dtype is None or dtype.kind not in "biuf" or dtype.isbuiltin != 1:
         kind = onnx.TensorProto.DataType.Name(tensor.elem_type) if known else value.type.WhichOneof("value")
-        raise PortError(f'"{value.name}" is of type {kind}; only float, integer and bool tensors are ported.')
+        raise PortError(f'"{value.name}" is of type {kind}; only float, integer and bool tensors are converted.')
     if not tensor.HasField("shape"):
         return Port(value.name, dtype.name, None)
-    # Some exporters write -1 for an open axis.
+    # Some exporters write -1 for a dynamic axis.
     axes = (axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else None for axis in tensor.shape.dim)
     return Port(value.name, dtype.name, tuple(axes))
 

@@ -1,4 +1,4 @@
-"""Reads a picture model's task, preparation and labels from the metadata in Ultralytics' and LibreYOLO's exports."""
+"""Reads an image model's task, preparation and labels from the metadata in Ultralytics' and LibreYOLO's exports."""
 
 import ast
 import json

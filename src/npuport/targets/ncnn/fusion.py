@@ -125,7 +125,7 @@ def _fold_activation(earlier: Layer | None, layer: Layer) -> bool:
 
 
 def _requantise(layers: Sequence[Layer], fuse: bool) -> None:
-    """An 8-bit convolution hands 8 bits on, where only such layers read its result, and with one scale."""
+    """An INT8 convolution hands INT8 on, where only such layers read its result, and with one scale."""
 
     def scale_of(layer: Layer) -> float | None:
         return float(layer.scales[1][0]) if layer.scales else None

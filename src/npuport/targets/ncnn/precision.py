@@ -10,7 +10,7 @@ from npuport.targets.ncnn.fusion import CONVOLUTIONS
 from npuport.targets.ncnn.network.net import Blob, Layer
 
 MULTIPLYING = (*CONVOLUTIONS, "DeformableConv2D", "InnerProduct", "Gemm", "MatMul", "SDPA", "LSTM", "GRU", "RNN")
-# Gemm's parameter, and its value for 8 bits in blocks of 64.
+# Gemm's parameter, and its value for INT8 in blocks of 64.
 _QUANTIZE_TERM, _INT8_BLOCKS, _BLOCK = 18, 801, 64
 _SMALLEST, _LARGEST = 2.0**-14, 65504
 # These have no fp16 kernel and no fp16 input, or are no layer of the file.

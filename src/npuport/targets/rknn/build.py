@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,13 +21,15 @@ from npuport.operators.registry import Operator
 from npuport.runtime.rockchip.engine import RknnEngine
 from npuport.targets.protocol import BuildError, Compiled
 from npuport.targets.rknn.compiler import WORKER, Simulator
-from npuport.targets.rknn.log import Log, cause, find_crashed_rule, find_refused_nodes, read_log
+from npuport.targets.rknn.log import Log, cause, find_crashed_rule, find_refused_nodes, list_alarm_lines, read_log
 from npuport.targets.rknn.operators import OPERATORS_BY_CHIP
 from npuport.targets.rknn.simulator import REBUILD_SECONDS
 from npuport.toolchain import Toolchain
 
 # By the compiler's rule in which toolkit 2.5.0 crashes, the rewrites that take away what the rule looks for.
 _CURES = {"fuse_pad_into_conv": ("pad_into_conv",)}
+
+logger = logging.getLogger(__name__)
 
 
 class RknnBuild:
@@ -55,6 +58,7 @@ class RknnBuild:
         self._check_layers(log)
         expected = [f"type = {plugin['op_type']}, it will be treated as a custom operator" for plugin in self._plugins]
         if alarms := [alarm for alarm in log.alarms if not any(words in alarm for words in expected)]:
+            logger.debug("%s", list_alarm_lines(log.text)[0])
             raise BuildError(f"the compiler warns that a board would fail: {alarms[0]}", log.text, rules=log.rules)
         estimate = Estimate(cycles=log.cycles, round_trips=log.round_trips)
         return Compiled(log.text, log.layers, estimate, log.rules, log.memory)

@@ -12,7 +12,7 @@ from npuport.toolchain import Toolchain, ensure
 
 WORKER = Path(__file__).with_name("worker.py")
 RUN_SECONDS = 900
-# One of its graph rules takes far less than this plus a sound build's whole time, or else never ends.
+# One of its graph rules takes far less than this plus a correct build's whole time, or else never ends.
 RULE_SECONDS = 15
 
 

@@ -1,4 +1,4 @@
-"""Which nodes a Rockchip NPU runs in 8 bits."""
+"""Which nodes a Rockchip NPU runs in INT8."""
 
 from dataclasses import replace
 
@@ -25,10 +25,10 @@ def _takes(node: ir.Node) -> bool:
 SCHEME = Scheme(
     _takes,
     stored=True,
-    # The compiler makes convolutions of matrix products itself, but on 8-bit ones it aborts or hangs (2.5.0).
+    # The compiler makes convolutions of matrix products itself, but on INT8 ones it aborts or hangs (2.5.0).
     # A wide kernel it splits into parts that run in fp16.
     rules=("single_step", "product_as_conv", "wide_kernel"),
-    # It leaves an fp16 Concat with an 8-bit result, on which the compiler crashes (2.5.0).
+    # It leaves an fp16 Concat with an INT8 result, on which the compiler crashes (2.5.0).
     disabled_rules=("remove_dataconvert_for_q_op",),
     # In the attention of YOLO11, it leaves a scale by channel on the wrong axis, and the simulator fails (2.5.0).
     suspect_rules=("swap_exdataconvert_transpose",),

@@ -29,6 +29,8 @@ _MULTIPLIES = re.compile(r"Conv(?!ert|TransposePad)|MatMul|Gemm|LSTM|GRU|RNN|Ein
 _ALARMS = re.compile(
     r"^[WE] .*(?:REGTASK|[Uu]nsupport(?:ed)? (?:CPU|NPU|GPU) op|[Cc]ustom op|out of the float16).*$", re.MULTILINE
 )
+# The compiler's own line is a dump of register fields.
+_REGISTERS = "a layer's size does not fit the NPU's registers (REGTASK)"
 _REFUSED_TYPE = re.compile(r"The \w+\('([^']*)'\) not supported '\w+' dtype")
 
 
@@ -62,11 +64,16 @@ class Log:
         return [*(layer.work for layer in self.layers), Work(submissions=self.round_trips + 1)]
 
 
+def list_alarm_lines(text: str) -> list[str]:
+    return _ALARMS.findall(text)
+
+
 def read_log(text: str) -> Log:
     text = _PROGRESS.sub("", _COLOUR.sub("", text).replace("\r", "\n"))
     layers = tuple(_layer(row) for row in _ROW.finditer(text) if row["op"] not in _PORTS)
     rules = [*map("".join, _FAILED_RULE.findall(text)), *reversed(_APPLIED_RULE.findall(text))]
-    alarms = [re.sub(r"^[A-Z] (RKNN: \S+ )?", "", line).strip() for line in _ALARMS.findall(text)]
+    alarms = [re.sub(r"^[A-Z] (RKNN: \S+ )?", "", line).strip() for line in list_alarm_lines(text)]
+    alarms = [_REGISTERS if "REGTASK" in line else line for line in alarms]
     return Log(text, layers, tuple(dict.fromkeys(rules)), tuple(dict.fromkeys(alarms)))
 
 

@@ -35,7 +35,7 @@ SPEED_RULES: tuple[str, ...] = (
 
 # The NPU stores fp16 channels in blocks of this many.
 _BLOCK = 8
-# The compiler has a layer of its own for this Transpose, which cuts a picture into windows.
+# The compiler has a layer of its own for this Transpose, which cuts an image into windows.
 _WINDOWS = [0, 1, 3, 2, 4, 5]
 
 
@@ -69,7 +69,7 @@ def _resize(node: ir.Node, before: Shape, after: Shape) -> bool:
 
 
 def _reshape(_: ir.Node, before: Shape, after: Shape) -> bool:
-    """A picture is flattened on the NPU if its channels stay in whole blocks, or both planes fill whole blocks."""
+    """An image is flattened on the NPU if its channels stay in whole blocks, or both planes fill whole blocks."""
     if len(before) != 4 or len(after) not in (3, 4) or [n for n in before if n > 1] == [n for n in after if n > 1]:
         return False
     if before[:2] == after[:2] and before[1] % _BLOCK == 0:

@@ -12,6 +12,8 @@ Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", 
 
 
 class TextSettings(BaseModel):
+    """How a text is tokenized and pooled."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     limit: PositiveInt
@@ -27,7 +29,7 @@ class TextSettings(BaseModel):
 
 
 class EmbedSettings(BaseModel):
-    """The task's `picture` says how an image is prepared, if the bundle takes images."""
+    """The settings of the task `embed`. The task's `picture` says how an image is prepared, if it takes images."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

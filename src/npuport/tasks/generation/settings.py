@@ -21,7 +21,15 @@ class _Record(BaseModel):
 
 
 class StepSettings(_Record):
-    """The decoder computes one token a call. docs/decoder-format.md has its tensors."""
+    """A decoder that computes one token a call.
+
+    For each layer L, the encoder gives `cross_keys_L` and `cross_values_L`. The decoder takes them without the batch
+    axis, as (heads, length, head_size), and with the encoder's `memory_mask` if the input is padded. It also takes
+    `token` (1, 1, width), which is a row of `table`; `position`, a row of position_embeddings.npy, if it
+    `has_positions`; and the cache, as `past_keys_L` and `past_values_L` (heads, p, head_size). The cache is padded at
+    its start, to a bucket or to at least one row. `mask` (1, p) is 0 for a token and very negative for padding. The
+    decoder returns `logits`, and one new row of the cache as `new_keys_L` and `new_values_L`.
+    """
 
     layers: PositiveInt
     heads: PositiveInt
@@ -55,7 +63,7 @@ class SearchSettings(_Record):
 
 
 class GenerateSettings(_Record):
-    """The task's `picture` says how an image is prepared, if the encoder takes images."""
+    """The settings of the task `generate`. The task's `picture` says how an image is prepared, if it takes images."""
 
     step: StepSettings
     search: SearchSettings

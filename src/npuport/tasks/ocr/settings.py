@@ -8,7 +8,7 @@ CHARACTERS = "characters.json"
 
 
 class Network(BaseModel):
-    """It takes BGR in NCHW, as (pixel - mean) / std."""
+    """One network of an OCR bundle. It takes BGR in NCHW order, as (pixel - mean) / std."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -25,6 +25,8 @@ class Network(BaseModel):
 
 
 class OcrSettings(BaseModel):
+    """The settings of the task `ocr`. characters.json has what each class writes, and class 0 is the blank."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     detector: Network | None

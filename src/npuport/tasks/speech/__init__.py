@@ -1,4 +1,4 @@
-"""Speech to text, with a Whisper or CTC bundle. docs/speech.md describes the arguments."""
+"""Speech to text, with a Whisper or CTC bundle."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,27 @@ def transcribe(
     beams: int = 1,
     timestamps: bool = False,
 ) -> Transcript:
-    """A whole recording: a file, or samples at `rate` in one array or many."""
+    """Transcribe a whole recording of any length.
+
+    Args:
+        model: A Whisper or CTC bundle from `load`.
+        audio: A file, an array, or any iterable of arrays. Samples are floats in -1..1, or int16.
+        rate: The sampling rate of arrays.
+        language: A code such as `"ko"`. Without it Whisper detects the language, and keeps the first that it is sure
+            of.
+        translate: Whether Whisper writes English.
+        prompt: Text that shows Whisper names and style. It goes with every window.
+        beams: The width of the beam search, up to 16. CTC uses prefix beam search.
+        timestamps: Whether Whisper times each phrase. It always does in a long recording, and CTC always times each
+            word.
+
+    Returns:
+        The `text`, its `language` and its `segments`.
+
+    Raises:
+        InputError: The audio cannot be read, an argument does not fit the model, or the bundle has another task.
+        PortError: The model has failed while it ran.
+    """
     return Transcript.of(recognise(model, audio, rate, Options(language, translate, prompt, beams, timestamps)))
 
 
@@ -35,5 +55,24 @@ def listen(
     beams: int = 1,
     step: float = 1.0,
 ) -> Iterator[Segment]:
-    """Text while the chunks still come: a final segment at each pause, and from a CTC model partial ones between."""
+    """Transcribe live audio while its chunks still come.
+
+    Args:
+        model: A Whisper or CTC bundle from `load`.
+        audio: A file, an array, or any iterable of arrays. Samples are floats in -1..1, or int16.
+        rate: The sampling rate of arrays.
+        language: A code such as `"ko"`. Without it Whisper detects the language, and keeps the first that it is sure
+            of.
+        translate: Whether Whisper writes English.
+        prompt: Text that shows Whisper names and style. It goes with every window.
+        beams: The width of the beam search, up to 16. CTC uses prefix beam search.
+        step: The seconds between two results of a CTC model without state. Raise it on a slow device.
+
+    Returns:
+        An iterator with a final segment at each pause. A CTC model also gives partial ones, which the next replaces.
+
+    Raises:
+        InputError: The audio cannot be read, an argument does not fit the model, or the bundle has another task.
+        PortError: The model has failed while it ran.
+    """
     return recognise(model, audio, rate, Options(language, translate, prompt, beams, step=step))

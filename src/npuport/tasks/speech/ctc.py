@@ -62,7 +62,7 @@ def windowed(
     step: float | None,
     any_length: bool = False,
 ) -> Iterator[Scores]:
-    """A recording that fits the longest window is heard whole. Live sound takes the shortest, every `step` seconds."""
+    """A recording that fits the longest window is heard whole. Live audio takes the shortest, every `step` seconds."""
     stride, size = settings.stride, settings.windows[-1 if step is None else 0]
     per_second = settings.front_end.frame_rate / stride
     context = min(round((CONTEXT if step is None else LIVE_CONTEXT) * per_second), size // stride // 4)

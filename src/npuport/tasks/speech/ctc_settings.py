@@ -9,11 +9,13 @@ from npuport.arrays import Array, Tensors
 from npuport.errors import PortError
 from npuport.tasks.speech.front_end import FrontEnd
 
-# Less sound than this may not fill a model's convolutions.
+# Less audio than this may not fill a model's convolutions.
 LEAST_SECONDS = 0.5
 
 
 class InputLayout(BaseModel):
+    """Where the frames go in a CTC model's input. Other axes have size 1."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     front_end: FrontEnd
@@ -21,11 +23,11 @@ class InputLayout(BaseModel):
     rank: PositiveInt
     time_axis: NonNegativeInt
     width_axis: NonNegativeInt | None
-    """None for a waveform."""
+    """A waveform has none."""
     companions: dict[str, Literal["length", "mask"]] = {}
-    """Further inputs: the number of frames, or a 1 for each."""
+    """Further inputs: `length` takes the number of frames, and `mask` a 1 for each."""
     hides_filling: bool = False
-    """The companions count the sound alone, and not what was added to fill the window."""
+    """Whether the companions count only the audio, but at least 0.5 s, and not the padding."""
 
     @property
     def least(self) -> int:
@@ -40,7 +42,7 @@ class InputLayout(BaseModel):
         """The graph's inputs for (frames, width), filled up to `length`."""
         frames, shapes = self.front_end.normalized(frames), self.shapes(length)
         told = min(max(len(frames), self.least), length) if self.hides_filling else length
-        # Silence would shift the statistics of a model that normalises over time. The sound itself does not.
+        # Silence would shift the statistics of a model that normalises over time. The audio itself does not.
         frames = np.pad(frames, ((0, length - len(frames)), (0, 0)), "wrap")
         ordered = frames if self.width_axis is None or self.time_axis < self.width_axis else frames.T
         further = {
@@ -51,13 +53,22 @@ class InputLayout(BaseModel):
 
 
 class CtcSettings(InputLayout):
+    """The settings of the task `ctc`, whose one graph is `main`.
+
+    If the graph has state, start it at zero, feed `windows[0]` frames a call, and end with a chunk of silence.
+    Otherwise normalize the frames, repeat them to fill the smallest window that holds them, and drop the scores of the
+    padding. Take the likeliest class of each output frame, merge repeats, and leave out the blank. mel_filters.f32 has
+    `bins` × (`fft` / 2 + 1) little-endian floats.
+    """
+
     output: str
+    """The scores, as logits or probabilities. Their other long axis is time."""
     class_axis: NonNegativeInt
     blank: NonNegativeInt
     stride: PositiveInt
     """The input frames for each output frame."""
     windows: tuple[PositiveInt, ...] = Field(min_length=1)
-    """The lengths of the input, rising."""
+    """The lengths of the input in frames, or in samples for a waveform, the shortest first."""
 
     def scores(self, outputs: Tensors) -> Array:
         """Log-probabilities as (frames, classes), whichever of the usual forms the model ends in."""

@@ -15,26 +15,42 @@ _KNEE_HZ, _KNEE_MEL, _LOG_STEP = 1000, 15, np.log(6.4) / 27
 
 
 class FrontEnd(BaseModel):
-    """docs/speech.md has each field. `parse` reads the text of --front-end."""
+    """How audio becomes the frames of a CTC model. Kaldi's filter banks differ from these."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     kind: Literal["waveform", "logmel", "mfcc"] = "waveform"
+    """The form of the frames."""
     rate: int = Field(default=16000, ge=1000, le=192000)
+    """Samples a second."""
     normalize: bool = False
+    """Whether the waveform, or each feature, is brought to mean 0 and variance 1 over a window."""
     bins: int = Field(default=80, ge=1, le=512)
+    """The number of mel filters over the power spectrum."""
     coefficients: int = Field(default=13, ge=1)
+    """For MFCC, how many coefficients of the orthonormal DCT-II are kept."""
     fft: int = Field(default=400, ge=2, le=16384)
+    """The size of the FFT."""
     window: int | None = Field(default=None, ge=2)
+    """The length of the periodic Hann window. By default it is `fft`."""
     hop: int = Field(default=160, ge=1)
+    """The samples from one frame to the next."""
     center: bool = True
+    """Whether `fft` / 2 samples are reflected at each end."""
     preemphasis: float = Field(default=0, ge=0, le=1)
+    """The share of each sample that is taken from the next."""
     low: float = Field(default=0, ge=0)
+    """The lowest frequency of the filters."""
     high: float | None = None
+    """The highest frequency. By default it is half the rate."""
     scale: Literal["htk", "slaney"] = "htk"
+    """The mel scale. `slaney` also gives the filters equal areas, as librosa does."""
     log: Literal["ln", "log10", "db"] = "ln"
+    """The logarithm that is taken of `max(power + offset, floor)`."""
     floor: float = Field(default=1e-10, gt=0)
+    """The least power."""
     offset: float = Field(default=0, ge=0)
+    """What is added to the power."""
 
     @model_validator(mode="after")
     def _consistent(self) -> "FrontEnd":
@@ -48,6 +64,17 @@ class FrontEnd(BaseModel):
 
     @classmethod
     def parse(cls, text: str) -> "FrontEnd":
+        """Read the text of --front-end.
+
+        Args:
+            text: A kind, with settings after a colon, as in `logmel:bins=40,hop=160`.
+
+        Returns:
+            The front end.
+
+        Raises:
+            InputError: A setting is unknown or out of range.
+        """
         kind, _, rest = text.partition(":")
         fields = {key.strip(): value.strip() for key, _, value in (f.partition("=") for f in rest.split(",") if f)}
         try:
@@ -85,7 +112,14 @@ class FrontEnd(BaseModel):
         return filters.astype(np.float32)
 
     def features(self, wave: Array) -> Array:
-        """A whole recording as (frames, width), before any normalising."""
+        """Compute the frames of a whole recording, for example to train on.
+
+        Args:
+            wave: Mono float samples at `rate`.
+
+        Returns:
+            An array of the shape (frames, width), before any normalization.
+        """
         return np.concatenate([np.zeros((0, self.width), np.float32), *self.frames([wave])])
 
     def frames(self, chunks: Iterable[Array]) -> Iterator[Array]:

@@ -1,4 +1,4 @@
-"""Cuts sound into pieces at its pauses, so that no word spans two of them."""
+"""Cuts audio into pieces at its pauses, so that no word spans two of them."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,7 +11,7 @@ FRAME = 320
 SILENT_DB = -80
 # Speech rises and falls by far more than this; a hum or a hiss does not.
 STEADY_DB = 6
-# In frames: a gap between words, the end of a spoken command, and how often live sound is checked for that.
+# In frames: a gap between words, the end of a spoken command, and how often live audio is checked for that.
 _GAP, _PAUSE, _BLOCK = 12, 35, 5
 
 
@@ -32,7 +32,7 @@ def is_steady(wave: Array) -> bool:
 
 
 def loud(wave: Array) -> Array:
-    """For each frame, whether it is nearer to the loudest sound than to the background."""
+    """For each frame, whether it is nearer to the loudest audio than to the background."""
     found = np.maximum(levels(wave), SILENT_DB)
     peak, background = found.max(), np.percentile(found, 10)
     return found > max((peak + background) / 2, background + STEADY_DB)
@@ -47,7 +47,7 @@ def quietest(wave: Array, start: int, end: int) -> int:
 def split(chunks: Iterable[Array], longest: int, live: bool) -> Iterator[tuple[int, Array, bool]]:
     """Each piece with the sample at which it starts, and whether it is part of a longer speech.
 
-    Live sound is also cut as soon as a speaker stops. How the sound is chunked makes no difference.
+    Live audio is also cut as soon as a speaker stops. How the audio is chunked makes no difference.
     """
     held, start, size, joined = np.zeros(longest + _BLOCK * FRAME, np.float32), 0, 0, False
     for chunk in chunks:

@@ -50,7 +50,7 @@ class Options:
     beams: int = 1
     timestamps: bool = False
     step: float | None = None
-    """Seconds between results for live sound; None for a recording."""
+    """Seconds between results for live audio; None for a recording."""
     retries: bool = True
     """Whether a window that Whisper is unsure of is read again at higher temperatures."""
 
@@ -63,6 +63,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Word:
+    """A word, with its times in seconds."""
+
     text: str
     start: float
     end: float
@@ -70,6 +72,8 @@ class Word:
 
 @dataclass(frozen=True)
 class Segment:
+    """A phrase, with its times in seconds."""
+
     text: str
     """It begins with a space where one parts it from the segment before."""
     start: float
@@ -82,6 +86,8 @@ class Segment:
 
 @dataclass(frozen=True)
 class Transcript:
+    """The text of a whole recording."""
+
     text: str
     language: str | None
     segments: tuple[Segment, ...]

@@ -30,7 +30,7 @@ HEATS = (0.2, 0.4, 0.6, 0.8, 1.0)
 # OpenAI's rule for silence: the model expects no speech, and has little faith in the words that it then finds.
 NO_SPEECH, NO_CONFIDENCE = 0.6, -1.0
 SURE_OF_LANGUAGE = 0.8
-# So much loud sound after the last timestamp means that the decoder has stopped early.
+# So much loud audio after the last timestamp means that the decoder has stopped early.
 MISSED_SECONDS = 1.0
 
 

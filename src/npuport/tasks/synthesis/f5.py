@@ -48,7 +48,7 @@ def token_ids(lines: str) -> dict[str, int]:
 
 
 def bucket_for(bundle: Files, settings: F5Settings, frames: int) -> int:
-    """An engine with an open axis needs no filling."""
+    """An engine with a dynamic axis needs no padding."""
     sizes = (bucket.shapes[MASK][1] or frames for bucket in bundle.manifest.graphs[settings.parts[0].graph].buckets)
     return min(size for size in sizes if size >= frames)
 
@@ -119,7 +119,7 @@ def _voice(path: str | Path, longest: float) -> Array:
             f"  Cut it at the end of a sentence and give the text of that part{advice}."
         )
     if len(spoken) < SHORTEST_VOICE * RATE:
-        raise InputError(f"{path} has under {SHORTEST_VOICE} seconds of sound above -42 dB. Record a few seconds.")
+        raise InputError(f"{path} has under {SHORTEST_VOICE} seconds of audio above -42 dB. Record a few seconds.")
     return np.pad(spoken, (0, RATE // 20))
 
 

@@ -69,7 +69,7 @@ class Prompt:
     """What all steps of an utterance share, for the branch that knows voice and text and the one that does not."""
 
     def __init__(self, engines: Engines, voice: Array, ids: Sequence[int], frames: int, bucket: int) -> None:
-        # Id 0 is the filler, up to the length of the sound.
+        # Id 0 is the filler, up to the length of the audio.
         tokens = np.pad(np.array(ids, np.int64) + 1, (0, frames - len(ids)))[None]
         made = {name: filled(array, bucket) for name, array in engines.run({"tokens": tokens}, graph=TEXT).items()}
         self.frames, self.voice, self._bucket = frames, voice, bucket

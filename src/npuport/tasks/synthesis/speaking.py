@@ -1,4 +1,4 @@
-"""From text to sound, with either kind of model."""
+"""From text to audio, with either kind of model."""
 
 import wave
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def pcm(chunk: Array) -> bytes:
 
 
 class Speech:
-    """Mono sound at `rate`. It is made while it is read, and made again, the same, each time."""
+    """Mono audio at `rate`. Iterating gives float32 chunks in -1..1. Each reading makes the same audio again."""
 
     def __init__(self, script: Script, engines: Engines) -> None:
         self.rate = script.rate
@@ -41,10 +41,26 @@ class Speech:
             yield np.clip(chunk, -1, 1)
 
     def samples(self) -> Array:
+        """Make the whole audio.
+
+        Returns:
+            float32 samples in -1..1.
+
+        Raises:
+            PortError: The model has failed while it ran.
+        """
         return np.concatenate(list(self))
 
     def save(self, path: str | Path) -> None:
-        """Write a 16-bit WAV file, whole or not at all."""
+        """Write a 16-bit WAV file, whole or not at all.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            InputError: The file cannot be written.
+            PortError: The model has failed while it ran.
+        """
         with write_atomically(Path(path)) as draft, draft.open("wb") as file, wave.open(file, "wb") as writer:
             writer.setparams((1, 2, self.rate, 0, "NONE", ""))
             for chunk in self:

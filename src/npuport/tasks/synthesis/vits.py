@@ -21,7 +21,7 @@ class VitsSettings(BaseModel):
 
     voice: Voice
     parts: tuple[Windows, ...] = Field(min_length=1)
-    """In turn, from the drawn frames to sound."""
+    """In turn, from the drawn frames to audio."""
 
 
 def encoder_inputs(

@@ -23,7 +23,7 @@ class Windows(BaseModel):
     scale: PositiveInt = 1
     """Results for each frame."""
     masked: bool = False
-    """The graph takes a mask, which makes it blind to the filling."""
+    """The graph takes a mask, which makes it blind to the padding."""
 
     @model_validator(mode="after")
     def _advances(self) -> "Windows":
@@ -38,7 +38,7 @@ class Windows(BaseModel):
     def spans(self, length: int) -> Iterator[tuple[int, int, int]]:
         """Where each window starts, and the frames whose results it gives.
 
-        Every layer pads with zeros at the ends, which no filling can mimic. So a window ends where the frames do.
+        Every layer pads with zeros at the ends, which no padding can mimic. So a window ends where the frames do.
         """
         last = length - self.width
         if last < 0 and self.masked:

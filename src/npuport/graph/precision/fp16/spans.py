@@ -1,4 +1,4 @@
-"""From measured extremes to the magnitudes that each tensor must be able to hold. docs/ranges.md has the reasons."""
+"""From measured extremes to the magnitudes that each tensor must hold. See docs/explanation/ranges.md."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,1 +1,1 @@
-"""Quantises a graph: which nodes can run in 8 bits, and the QuantizeLinear pairs that say so to a target."""
+"""Quantizes a graph: which nodes can run in INT8, and the QuantizeLinear pairs that say so to a target."""

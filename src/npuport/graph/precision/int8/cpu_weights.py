@@ -1,4 +1,4 @@
-"""8-bit weights for a CPU stage, through ONNX Runtime's own operators. They need no calibration."""
+"""INT8 weights for a CPU stage, through ONNX Runtime's own operators. They need no calibration."""
 
 import functools
 import math
@@ -23,7 +23,7 @@ Pack = Callable[[ir.Value, bool, int], tuple[ir.Value, ...]]
 
 
 def shrink(model: ir.Model) -> ir.Model:
-    """A copy with the large constant matrices of MatMul, Gemm and Gather in 8 bits.
+    """A copy with the large constant matrices of MatMul, Gemm and Gather in INT8.
 
     Node and tensor names are kept. Convolutions stay as they are: ONNX Runtime's integer form of them is slower.
     """

@@ -1,4 +1,4 @@
-"""Writes a choice of 8-bit layers into a graph, as QuantizeLinear and DequantizeLinear pairs."""
+"""Writes a choice of INT8 layers into a graph, as QuantizeLinear and DequantizeLinear pairs."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -29,7 +29,7 @@ def grid(limits: Range, scheme: Scheme) -> Grid:
 
 
 def quantise(model: ir.Model, choice: Quantisation, scheme: Scheme) -> None:
-    """Put the chosen nodes of `model` into 8 bits, in place. Its inputs and outputs stay floats, under their names."""
+    """Put the chosen nodes of `model` into INT8, in place. Its inputs and outputs stay floats, under their names."""
     graph, chosen = model.graph, set(choice.nodes)
     units = find_units([node for node in graph if node.name in chosen], scheme)
     inside = {node for unit in units for node in unit.nodes}
@@ -74,7 +74,7 @@ def _round(
         b = Builder(first, f"{label}_{number}")
         scale, zero = map(b.constant, own)
         narrow = b.op("QuantizeLinear", value, scale, zero)
-        # If a float layer shares its DequantizeLinear, the vendor's compiler takes an 8-bit reader for fp16 too.
+        # If a float layer shares its DequantizeLinear, the vendor's compiler takes an INT8 reader for fp16 too.
         for node, index in uses:
             node.replace_input_with(index, result := b.op("DequantizeLinear", narrow, scale, zero))
             made[result] = own

@@ -1,4 +1,4 @@
-"""Chooses the range that a tensor's 8 bits cover, from what it held on the calibration samples."""
+"""Chooses the range that a tensor's INT8 values cover, from what it held on the calibration samples."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""A float graph in which each source of 8-bit error is turned on or off by an input, so that it loads only once."""
+"""A float graph in which each source of INT8 error is turned on or off by an input, so that it loads only once."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ SWITCHES = "npuport/switches"
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """A place that rounds while any of its owners runs in 8 bits: a tensor between units, or else a layer's weights."""
+    """A tensor between units, or a layer's weights. It is quantized while any of its owners runs in INT8."""
 
     owners: tuple[Unit, ...]
     tensor: str | None = None
@@ -90,7 +90,7 @@ def _narrow_layer(b: Builder, node: ir.Node, limits: Range, correction: str | No
     assert source is not None
     if not scheme.stored:
         source = _rounded(b, source, limits, scheme)
-    # With DequantizeLinear, ONNX Runtime would put in an 8-bit kernel of its own, which rounds differently.
+    # With DequantizeLinear, ONNX Runtime would put in an INT8 kernel of its own, which rounds differently.
     scales = weights.scales.reshape([-1 if axis == weights.axis else 1 for axis in range(weights.values.ndim)])
     matrix = b.op("Mul", b.cast(weights.values, np.float32), scales)
     rest = node.inputs[2:] if weights.bias is None else [b.constant(weights.bias)]

@@ -1,4 +1,4 @@
-"""Groups nodes into the layers that a target runs in 8 bits as one."""
+"""Groups nodes into the layers that a target runs in INT8 as one."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -19,18 +19,18 @@ _MOST_FUSED = 8
 
 @dataclass(frozen=True)
 class Scheme:
-    """How a target computes in 8 bits. Weights are always symmetric, with a scale for each output channel."""
+    """How a target computes in INT8. Weights are always symmetric, with a scale for each output channel."""
 
     takes: Callable[[ir.Node], bool]
     stored: bool
-    """Tensors stay in 8 bits from layer to layer, with a zero point. Otherwise each layer rounds its own input, about
+    """Tensors stay in INT8 from layer to layer, with a zero point. Otherwise each layer rounds its own input, about
     zero, and returns floats."""
     rules: tuple[str, ...] = ()
     """Rewrites into forms that it takes."""
     disabled_rules: tuple[str, ...] = ()
     """Rules of its compiler that go wrong where precisions meet."""
     widening_rules: tuple[str, ...] = ()
-    """Rules of its compiler that can turn an 8-bit layer into float ones."""
+    """Rules of its compiler that can turn an INT8 layer into float ones."""
     suspect_rules: tuple[str, ...] = ()
     """Rules of its compiler that are turned off first after a failed build, before any bisection."""
     repairs: tuple[str, ...] = ()

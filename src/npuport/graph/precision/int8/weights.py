@@ -1,4 +1,4 @@
-"""A layer's weights in 8 bits, with corrections that make their rounding errors cancel on typical inputs."""
+"""A layer's weights in INT8, with corrections that make their rounding errors cancel on typical inputs."""
 
 import base64
 import zlib

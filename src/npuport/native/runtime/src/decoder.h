@@ -7,7 +7,7 @@ namespace npuport {
 
 class Decoder {
  public:
-  // Takes the manifest's task.settings, or their field `raw`. docs/bundle.md describes each layout.
+  // Takes the manifest's task.settings, or their field `raw`. docs/reference/manifest.md describes each layout.
   Decoder(const Json& settings, const Json& labels, const DetectorOptions& options);
 
   // The tensors that it reads.

@@ -1,4 +1,4 @@
-// The gate of docs/gate.md, for devices without Python. A test holds it to the verdicts of npuport.parity.
+// The gate of docs/reference/gate.md, for devices without Python. A test holds it to the verdicts of npuport.parity.
 #pragma once
 
 #include "npuport/json.h"

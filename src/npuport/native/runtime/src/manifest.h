@@ -1,4 +1,4 @@
-// The graphs of manifest.json. docs/bundle.md describes each field.
+// The graphs of manifest.json. docs/reference/manifest.md describes each field.
 #pragma once
 
 #include "npuport/model.h"

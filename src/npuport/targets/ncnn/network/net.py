@@ -40,7 +40,7 @@ class Layer:
     """Its weights and its arithmetic must not be in fp16."""
     outputs: list[Blob] = field(default_factory=list)
     scales: list[Array] = field(default_factory=list)
-    """Of an 8-bit layer: what its weights, its input and perhaps its result are multiplied by."""
+    """Of an INT8 layer: what its weights, its input and perhaps its result are multiplied by."""
     block_scales: Array | None = None
     """Of a Gemm that rounds its input as it runs: what each block of its INT8 weights has been multiplied by."""
     fp16: bool = False

@@ -1,4 +1,4 @@
-"""Convolutions. A 1-D one becomes a 2-D layer with one row, for which ncnn has faster code and 8 bits."""
+"""Convolutions. A 1-D one becomes a 2-D layer with one row, for which ncnn has faster code and INT8."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -60,7 +60,7 @@ def _convolve(
         items = [_convolve(scope, item, windows, groups, kernel, bias, int8) for item in items_of(scope, x)]
         return concat(scope, items, 0)
     if batch != 1 and len(windows) == 2:
-        # The pictures go one below another, each with its own margins, and the rows between the results are cut.
+        # The images go one below another, each with its own margins, and the rows between the results are cut.
         rows = windows[0]
         count = (sizes[0] + rows.before + rows.after + rows.stride - 1) // rows.stride
         x = pad(scope, swapped(scope, x, 0, 1), {2: (rows.before, count * rows.stride - sizes[0] - rows.before)})

@@ -1,4 +1,4 @@
-"""8-bit layers, which a graph marks with QuantizeLinear and DequantizeLinear. Other such nodes round in floats."""
+"""INT8 layers, which a graph marks with QuantizeLinear and DequantizeLinear. Other such nodes round in floats."""
 
 from dataclasses import dataclass
 

@@ -21,7 +21,7 @@ def linear(net: Net, x: Tensor, weights: Array, bias: Array | None = None, int8:
     net.sizes.same(x.dims[-1], inputs)
     rows, bias = product(x.dims[:-1]), np.zeros(outputs, np.float32) if bias is None else bias
     if int8:
-        # Gemm takes no measured range, and InnerProduct's 8-bit code is several times slower than this.
+        # Gemm takes no measured range, and InnerProduct's INT8 code is several times slower than this.
         columns = net.view(swapped(net, x.reshaped((rows, inputs)), 0, 1), (inputs, 1, rows))
         params = {0: outputs, **window_params([Window()] * 2), 5: 1, 6: weights.size}
         blob = net.add("Convolution", [columns], (outputs, 1, rows), params, int8.values.reshape(weights.shape), bias)

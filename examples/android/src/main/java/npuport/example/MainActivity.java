@@ -63,7 +63,7 @@ public final class MainActivity extends Activity {
   private void listen(AtomicBoolean wanted) {
     try (Model model = new Model(this::mapAsset, 0, 0); Transcriber transcriber = new Transcriber(model)) {
       int rate = transcriber.rate();
-      // Four seconds of room, so that no sound is lost while the model runs.
+      // Four seconds of room, so that no audio is lost while the model runs.
       AudioRecord microphone = new AudioRecord(MediaRecorder.AudioSource.VOICE_RECOGNITION, rate,
           AudioFormat.CHANNEL_IN_MONO, AudioFormat.ENCODING_PCM_FLOAT, 4 * rate * Float.BYTES);
       try {
