@@ -4,7 +4,7 @@ STAMP := .venv/.installed
 # The reference for the F5-TTS tests, and the package that holds the networks of PP-OCR. Both stay off the import path.
 UPSTREAM := f5-tts==1.1.22 vocos==0.1.0 x-transformers==2.11.24 torchdiffeq==0.2.5 einops==0.8.2 rapidocr==3.10.0
 
-.PHONY: test test-arm test-native demo setup programs
+.PHONY: test test-arm test-native test-wheel docs demo setup programs
 
 test: setup programs
 	$(BIN)/ruff check
@@ -23,6 +23,14 @@ test-native: setup programs
 	PYTHON=$(BIN)/python tests/native/set_up.sh build/native
 	NPUPORT_TEST_LIBRARIES=$(CURDIR)/build/native CMAKE_BUILD_PARALLEL_LEVEL=2 \
 		$(BIN)/pytest -m native -n 2 --dist loadfile tests/native tests/operators
+
+test-wheel: setup
+	tests/wheel.sh $(BIN)/python
+
+# Writes the generated pages of the reference again, and builds the manual into build/site.
+docs: $(STAMP)
+	$(BIN)/python -m tools.reference
+	$(BIN)/mkdocs build
 
 programs:
 	tests/install_programs.sh

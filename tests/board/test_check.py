@@ -15,6 +15,7 @@ from npuport.board.bench import npu_rows
 from npuport.board.link import DEVICE_FILES
 from npuport.runtime import kernel
 from npuport.targets.isolated_onnx import WORKER
+from tests.docs.pages import list_commands, read_page
 from tests.doubles.devices import PretendCompiler
 from tests.recipes.vision.test_conversion import photos, queries  # noqa: F401
 
@@ -66,6 +67,14 @@ def test_a_right_board_passes_and_inspect_shows_it(cli, over, device, bundle):
     assert json.loads(cli("inspect", bundle, "--json")[1])["board"][0]["parity"]["evidence"]["samples"] == 2
     assert set((device.folder / "masks").read_text().split()) == {"3"}
     assert not list(device.home.iterdir())
+
+
+def test_the_commands_of_the_tutorial(cli, over, device, bundle):
+    commands = [words for words in list_commands(read_page("docs/tutorials/yolo.md")) if words[0] == "board"]
+    for group, command, _, *options in commands:
+        status, out, err = cli(group, command, bundle, *options[: options.index("--ssh")], *over)
+        assert status == 0, out + err
+    assert (device.home / "yolo/manifest.json").is_file()
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,7 @@ def converted(tmp_path, write_model, make_samples):
 
 @pytest.fixture(scope="session")
 def tones(tmp_path_factory):
-    """The bundle of examples/streaming_ctc.py, and 16-bit sound that says "hello to the east" to it."""
+    """The bundle of examples/streaming_ctc.py, and 16-bit audio that says "hello to the east" to it."""
     folder, example = tmp_path_factory.mktemp("tones"), runpy.run_path(str(EXAMPLES / "streaming_ctc.py"))
     example["main"](folder)
     return folder / "bundle", (example["sing"]("hello to the east", np.random.default_rng(5)) * 32767).astype("<i2")

@@ -51,7 +51,7 @@ def test_named_state_may_come_first_or_look_like_a_picture():
     ("inputs", "outputs"),
     [
         pytest.param({"state": STATE}, {"state_out": STATE, "y": FRAME}, id="only input"),
-        pytest.param({"a": PICTURE, "b": PICTURE}, {"y": PICTURE, "z": FRAME}, id="two pictures"),
+        pytest.param({"a": PICTURE, "b": PICTURE}, {"y": PICTURE, "z": FRAME}, id="two images"),
         pytest.param({"a": PICTURE, "b": (1, 3, 16, 16)}, {"y": (1, 3, 16, 16), "z": FRAME}, id="two sizes"),
         pytest.param({"a": PICTURE, "b": MASK}, {"y": PICTURE, "z": MASK}, id="unnamed mask"),
         pytest.param({"a": FRAME, "mask": STATE}, {"y": FRAME, "mask_out": STATE}, id="named mask"),

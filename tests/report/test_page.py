@@ -67,7 +67,7 @@ def test_a_failure_has_one_too(seeded, model, samples, tmp_path):
     with pytest.raises(npuport.PortError, match="would run on"):
         seeded(model, samples, cpu=["MatMul"])
     page = (tmp_path / "out.failed/report.html").read_text()
-    assert all(words in page for words in ("Not ported", "--allow-cpu", "Kept on the CPU", "Stages"))
+    assert all(words in page for words in ("Not converted", "--allow-cpu", "Kept on the CPU", "Stages"))
     assert "Passed" not in page and "<script" not in page
 
 

@@ -21,7 +21,7 @@ def test_scaling_follows_the_channel_order_and_is_kept(onnx_model, source, pictu
     stored = TaskSpec.model_validate_json(loaded.task.model_dump_json())
     assert stored.kind is None
     np.testing.assert_equal(load_samples(pictures, loaded.inputs, stored, {}, tmp_path)[0], loaded.samples[0])
-    with pytest.raises(InputError, match="no way to prepare pictures"):
+    with pytest.raises(InputError, match="no way to prepare images"):
         load_samples(pictures, loaded.inputs, None, {}, tmp_path)
 
 

@@ -45,12 +45,12 @@ def test_fitting(tmp_path, lengths, chosen):
 def test_bad_sound(tmp_path, monkeypatch):
     path = tmp_path / "a.wav"
     soundfile.write(path, np.zeros(0), 16000)
-    with pytest.raises(InputError, match="no sound"):
+    with pytest.raises(InputError, match="no audio"):
         sound.read(path, 16000)
     soundfile.write(tmp_path / "b.wav", tone(16000), 16000)
     for content in (b"", b"text", b"ffconcat version 1.0\nfile b.wav\n"):
         path.write_bytes(content)
-        with pytest.raises(InputError, match="as sound"):
+        with pytest.raises(InputError, match="as audio"):
             sound.read(path, 16000)
     monkeypatch.setattr(sound, "MAX_SOUND_SECONDS", 0.25)
     with pytest.raises(InputError, match="limit"):

@@ -1,17 +1,9 @@
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from npuport.graph.rewrites import RULES
-
 ROW = np.float32([0.5, -1, 2])
-
-
-def test_the_manual_lists_every_rule_and_no_other():
-    table = (Path(__file__).parents[3] / "docs/rewrites.md").read_text(encoding="utf-8").partition("## Rules")[2]
-    assert set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|(.*?)\|", table, re.MULTILINE)))) == set(RULES)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ CHAIN = """(float[1, 4, 8, 8] x) => (y) {
 
 @pytest.fixture
 def chain(write_model):
-    """With an outlier, one channel between a and b is so large that 8 bits wipe out the others."""
+    """With an outlier, one channel between a and b is so large that INT8 wipes out the others."""
 
     def make(outlier=1.0):
         random = np.random.default_rng(0)
@@ -123,7 +123,7 @@ def test_few_samples_get_a_warning(seeded, chain, samples):
 
 def test_a_held_out_sample_that_fails_is_not_hidden(seeded, chain, samples):
     samples[3] = {"x": samples[3]["x"] * 30}
-    with pytest.raises(PortError, match="In 8 bits"):
+    with pytest.raises(PortError, match="In INT8"):
         seeded(chain(), samples, precision="int8", outputs=["q"])
 
 

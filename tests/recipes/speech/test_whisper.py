@@ -175,7 +175,7 @@ def test_the_command_needs_no_torch_and_goes_on_after_a_broken_file(exact, clips
     command = [sys.executable, "-c", code, "transcribe", model.file("decoder.onnx").parent, *files, "--json"]
     done = subprocess.run([*command, "--prompt", "abc", "--beams", "2"], capture_output=True, text=True, check=False)
     assert done.returncode == 2
-    assert "empty.wav as sound" in done.stderr
+    assert "empty.wav as audio" in done.stderr
     line = json.loads(done.stdout)
     assert line["file"] == str(files[1])
     assert line["text"].isalpha()

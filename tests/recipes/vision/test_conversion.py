@@ -1,4 +1,4 @@
-"""Small picture models through the whole conversion: on the real compiler, and on a target with seeded faults."""
+"""Small image models through the whole conversion: on the real compiler, and on a target with seeded faults."""
 
 import base64
 import io
@@ -176,7 +176,7 @@ def test_a_tail_that_is_on_the_cpu_for_speed_is_exported_too(toolkit, write_mode
 
 
 def test_map_before_and_after(seeded, dense, photos, tmp_path):  # noqa: F811
-    """The truth is the model's own answer on one picture, in that picture's pixels."""
+    """The truth is the model's own answer on one image, in that image's pixels."""
     with npuport.load(cpu_copy(seeded(dense, photos))) as model:
         found = npuport.detect(model, photos / "1.png", 0.001)
     coco = {

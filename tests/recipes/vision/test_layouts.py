@@ -1,4 +1,4 @@
-"""One scene, written as each family exports it, must come back as the same boxes in the picture."""
+"""One scene, written as each family exports it, must come back as the same boxes in the image."""
 
 from types import SimpleNamespace
 

@@ -1,0 +1,54 @@
+site_name: npuport
+site_dir: build/site
+use_directory_urls: false
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/yolo.md
+      - tutorials/pytorch.md
+      - tutorials/failure.md
+  - How-to guides:
+      - how-to/install.md
+      - how-to/convert.md
+      - how-to/quantize.md
+      - how-to/ncnn.md
+      - how-to/rv1106.md
+      - how-to/vision.md
+      - how-to/ocr.md
+      - how-to/embed.md
+      - how-to/generate.md
+      - how-to/speech-to-text.md
+      - how-to/text-to-speech.md
+      - how-to/custom-operators.md
+      - how-to/run.md
+      - how-to/native.md
+      - how-to/board.md
+      - how-to/build.md
+      - how-to/troubleshooting.md
+  - Explanation:
+      - explanation/verdict.md
+      - explanation/conversion.md
+      - explanation/ranges.md
+      - explanation/latency.md
+      - figures.md
+  - Reference:
+      - reference/command-line.md
+      - reference/python-api.md
+      - reference/inputs.md
+      - reference/gate.md
+      - reference/report.md
+      - reference/bundle.md
+      - reference/manifest.md
+      - reference/operator-support.md
+      - reference/rewrites.md
+      - reference/settings.md
+      - reference/glossary.md
