@@ -53,11 +53,11 @@ def test_a_failed_task_gate_takes_layers_out_of_int8(near_ties):
     assert done.parity.evidence.held_out == 6
 
 
-def test_without_time_for_another_search_auto_goes_straight_to_fp16(near_ties, monkeypatch):
-    monkeypatch.setattr("npuport.porting.building.pool.BuildPool.has_time_for", lambda *_: False)
+def test_without_time_for_its_search_auto_goes_on_in_fp16(near_ties, monkeypatch):
+    monkeypatch.setattr("npuport.porting.driver.precision.FP16_RESERVE", 1)
     done = near_ties()
     assert (done.manifest.int8_share, done.parity.task.passed) == (0, True)
-    assert sum("A first try failed" in warning for warning in done.parity.warnings) == 1
+    assert "needs a larger --time-budget. So it runs in fp16" in done.parity.warnings[0]
 
 
 def test_pinned_layers_stay_in_int8_when_the_task_gate_fails(near_ties):

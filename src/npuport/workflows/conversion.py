@@ -5,7 +5,6 @@ import logging
 import math
 import shutil
 import tempfile
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -64,7 +63,7 @@ def run_conversion(options: ConvertOptions, scratch: Path) -> tuple[Manifest, Pa
         if options.fp16_arithmetic and isinstance(target, HasFp16Kernels):
             stack.enter_context(target.open_fp16_kernels())  # If they cannot be had, say so before the first build.
         while failure := attempt.run(pool):
-            if not (following := attempt.retry(pool, failure)):
+            if not (following := attempt.retry(failure)):
                 raise PortError(attempt.fail(pool, failure))
             attempt = following
         attempt.share_files(pool)
@@ -103,7 +102,7 @@ class _Attempt:
         self._notes: list[str] = []
         self._most_held_out = math.inf
         """How many samples have had no say in the task's gate of any earlier attempt."""
-        self._reporter, self._start = Reporter(), time.monotonic()
+        self._reporter = Reporter()
         self._graphs = {name: self._open_graph(name, graph, outputs) for name, graph in self._spec.graphs.items()}
 
     def run(self, pool: BuildPool) -> PortFailure | None:
@@ -124,13 +123,11 @@ class _Attempt:
             self._ported[name], self._plans[name], self._parities[name] = ported, ported.plan, ported.parity
         return self._judge_task()
 
-    def retry(self, pool: BuildPool, failure: PortFailure) -> "_Attempt | None":
+    def retry(self, failure: PortFailure) -> "_Attempt | None":
         """The next try after a failed gate: less of the model in INT8, or else fewer approximations."""
         settings, spec = self._settings, self._spec
         in_int8 = any(ported.graph.int8_share for ported in self._ported.values())
-        # Another search must leave time for fp16, in case it fails too.
-        has_time = pool.has_time_for(1.5 * (time.monotonic() - self._start))
-        if self._task and in_int8 and not self._stored and (stricter := settings.precision.tighten(has_time)):
+        if self._task and in_int8 and not self._stored and (stricter := settings.precision.tighten()):
             settings, change = replace(settings, precision=stricter), "fewer layers are in INT8"
         elif spec.fallback:
             spec, change = replace(spec.fallback(), revision=spec.revision), "an approximation is turned off"

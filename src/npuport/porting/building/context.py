@@ -34,17 +34,16 @@ class PrecisionOptions:
     keeps_scales: bool = False
     """Whether a statically quantized model is first tried in INT8 with its own scales."""
 
-    def tighten(self, has_time: bool = True) -> "PrecisionOptions | None":
+    def tighten(self) -> "PrecisionOptions | None":
         """After a failed task gate: half the budget, twice, and then none. Pinned layers stay in INT8.
 
-        Without the time for another search, `auto` goes to fp16 at once.
         With --precision int8 the budget is halved once, which lets the most sensitive layers stay in floats.
         """
         if self.precision == "fp16":
             return replace(self, keeps_scales=False) if self.keeps_scales else None
         if self.precision == "int8":
             return replace(self, budget=0.5) if self.budget == 1 else None
-        budget = self.budget / 2 if self.budget > 0.3 and (has_time or self.int8) else 0
+        budget = self.budget / 2 if self.budget > 0.3 else 0
         return replace(self, budget=budget) if budget or not self.int8 else None
 
 

@@ -1,12 +1,13 @@
 """Builds the parts of a graph into stages, and runs them together."""
 
 import contextlib
+import math
 import os
 import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -64,8 +65,16 @@ class BuildPool:
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return list(self._pool.map(work, items))
 
-    def has_time_for(self, seconds: float) -> bool:
-        return time.monotonic() + seconds < self._deadline
+    @contextlib.contextmanager
+    def reserve(self, share: float) -> Iterator[None]:
+        """Within this block, time runs out while that share of the whole budget is left."""
+        deadline = self._deadline
+        self._deadline -= share * self.seconds if math.isfinite(self.seconds) else 0
+        try:
+            self.remaining()
+            yield
+        finally:
+            self._deadline = deadline
 
     def remaining(self) -> float:
         seconds = self._deadline - time.monotonic()

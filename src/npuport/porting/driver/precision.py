@@ -27,6 +27,8 @@ from npuport.reference.model import Reference
 ENOUGH_SAMPLES = 20
 # The faults of a float build are repaired first, on this many samples.
 REPAIR_CASES = 4
+# With `auto`, this share of the time budget is kept for a build in fp16.
+FP16_RESERVE = 0.3
 
 log = logging.getLogger(__name__)
 
@@ -80,12 +82,16 @@ def _search_precision(context: BucketContext, plan: Plan, hint: Plan | None) -> 
         return _in_fp16(context, plan, hint, "With INT8, the task's own gate fails.")
     used, _ = split_held_out(context.cases)
     repaired, in_floats = _repair_floats(context, plan, hint)
+    may_stay_fp16 = context.options.precision == "auto" and has_fp16 and not context.options.int8
     try:
-        verified = search_int8(context, prepare_for_int8(context, repaired), in_floats)
+        with context.pool.reserve(FP16_RESERVE if may_stay_fp16 else 0):
+            verified = search_int8(context, prepare_for_int8(context, repaired), in_floats)
     except OutOfTime:
-        raise out_of_time(context, repaired, None, None) from None
+        if not may_stay_fp16:
+            raise out_of_time(context, repaired, None, None) from None
+        return _in_fp16(context, plan, repaired, "The search for INT8 layers needs a larger --time-budget.")
     except QuantizationFailed as refusal:
-        if context.options.precision == "int8" or context.options.int8 or not has_fp16:
+        if not may_stay_fp16:
             raise
         return _in_fp16(context, plan, repaired, str(refusal))
     if len(context.cases) >= ENOUGH_SAMPLES:

@@ -28,6 +28,8 @@ from npuport.reference.cases import Case
 FREE_GROUPS = 3
 # What a ranking may spend, in multiply-accumulates. Computing a value counts as VALUE_WORK of them.
 RANKING_WORK, VALUE_WORK = 1e12, 40
+# A large model passes that with the fewest samples. Beyond this, its less harmful layers are ranked in groups.
+MOST_RANKING_WORK = 3e12
 # To a target, moving a value costs about this many multiply-accumulates.
 VALUE_COST = 2
 # A step with less than this part of the work is not looked at again.
@@ -250,7 +252,7 @@ class MixedPrecision:
         def loss(sites: Sequence[Site]) -> float:
             return min(emulator.severity(sites, cases), 1e6) ** 2 + emulator.task_severity(sites, cases) ** 2
 
-        losses = measure_losses(self._sites, loss, aim**2 / 2)
+        losses = measure_losses(self._sites, loss, aim**2 / 2, MOST_RANKING_WORK / max(one_run * count, 1))
         cost = {unit: self._work(unit) + VALUE_COST * elements(unit.nodes[-1]) for unit in self.units}
         return order_by_harm(losses, cost, self.pinned)
 

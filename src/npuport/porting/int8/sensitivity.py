@@ -1,6 +1,7 @@
 """Ranks the sources of rounding error by the error that each causes, and orders the layers to take out of INT8."""
 
 import bisect
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeVar
 
@@ -15,13 +16,19 @@ LayerGroup = frozenset[Unit]
 Item = TypeVar("Item")
 
 
-def measure_losses(sites: Sequence[Item], loss: Callable[[Sequence[Item]], float], budget: float) -> dict[Item, float]:
-    """Independent errors add up in their squares, which `loss` gives. A harmless group shares its loss evenly."""
+def measure_losses(
+    sites: Sequence[Item], loss: Callable[[Sequence[Item]], float], budget: float, most: float = math.inf
+) -> dict[Item, float]:
+    """Independent errors add up in their squares, which `loss` gives. A harmless group shares its loss evenly.
+
+    So do the least harmful of the others, if more than `most` sites would be measured alone.
+    """
     losses: dict[Item, float] = {}
     groups = [sites[start : start + SCREENED_TOGETHER] for start in range(0, len(sites), SCREENED_TOGETHER)]
-    for group in groups:
-        together = loss(group)
-        if len(group) == 1 or together < budget / len(groups):
+    screened = [loss(group) for group in groups]
+    worst = sorted(range(len(groups)), key=lambda number: -screened[number])
+    for number, (group, together) in enumerate(zip(groups, screened, strict=True)):
+        if len(group) == 1 or together < budget / len(groups) or worst.index(number) * SCREENED_TOGETHER >= most:
             losses |= dict.fromkeys(group, together / len(group))
         else:
             losses |= {site: loss([site]) for site in group}
