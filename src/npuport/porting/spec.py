@@ -30,6 +30,8 @@ class GraphSpec:
     """Where it is not the conversion's."""
     int8_weights: bool = False
     """Its matrices go into INT8 with no calibration, and it is judged by the INT8 gate."""
+    exact_weights: bool = False
+    """Its weights stay in float32 if the target can do that, because the task amplifies their rounding."""
     calls: float = 1
     """How often a typical use of the bundle runs this graph."""
     pads: bool = True

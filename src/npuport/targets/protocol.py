@@ -101,6 +101,8 @@ class Support(Protocol):
     """Whether the device can run a CPU stage. Where it cannot, CPU nodes become programs of built-in operators."""
     has_int8_weights: bool
     """Whether a product can have INT8 weights with no calibration, since the engine rounds its input as it runs."""
+    rounding_rules: Sequence[str]
+    """The compiler's rules that round weights to fp16, if a plan can turn those off."""
     has_plugins: bool
     """Whether a custom operator can also be built into a stage, as a plugin of the device's runtime."""
     latency: LatencyModel | None

@@ -49,6 +49,25 @@ def test_turned_narrow_and_huge_pages(bundle):
         assert seen.size / 3 < 1.1 * regions.MOST_DETECTED_PIXELS
 
 
+def test_a_box_grows_by_the_arcs_of_paddleocr():
+    """The points are those that pyclipper gives for the top left corner."""
+    grown = regions._grow(np.float32([[20, 30], [220, 36], [219.5, 52], [19.5, 46]]), 11.8)
+    assert sorted(point for point in grown.tolist() if point[0] < 21 and point[1] < 31) == [
+        [8, 29],
+        [10, 25],
+        [13, 21],
+        [17, 19],
+        [20, 18],
+    ]
+
+
+def test_the_detector_keeps_float32_weights_and_auto_keeps_floats(bundle, networks, pages, tmp_path):
+    graphs = json.loads((bundle / "plan.json").read_text())["graphs"]
+    assert [name for name in graphs if "fp16" in graphs[name]["buckets"][0]["plan"]["disabled_rules"]] == ["detector"]
+    spec = recipes.build_spec(Request(**networks, samples=pages), "ncnn", "auto", tmp_path)
+    assert {graph.precision for graph in spec.graphs.values()} == {"fp16"} and "stays in floats" in spec.warnings[0]
+
+
 def test_the_gate_fails_other_characters(bundle, pages, monkeypatch):
     assert npuport.verify(bundle, pages / "a.png").verdict == "pass"
     right = npuport.ocr

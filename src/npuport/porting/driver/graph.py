@@ -304,6 +304,8 @@ def _stored_buckets(stored: GraphPlan, source: Source) -> list[InputShapes]:
 
 def _start_plan(model: ir.Model, spec: GraphSpec, target: Support) -> Plan:
     plan = Plan(pixels=tuple(spec.pixels), int8_weights=spec.int8_weights)
+    if spec.exact_weights:
+        plan = plan.model_copy(update={"disabled_rules": tuple(target.rounding_rules)})
     if spec.decodes_on_cpu and not spec.outputs and (tail := find_decoding_tail(model.graph)):
         reason = "they decode the head convolutions' results, which is faster and more exact on the CPU"
         kind: RepairKind = "cpu" if any(map(target.refusal, tail.nodes)) else "speed"

@@ -44,6 +44,10 @@ MASK = "mask"
 DETECTOR_SIZES = ((736, 1312), (1312, 736))
 LINE_WIDTHS = (320, 640, 1280)
 MOST_LINES_A_PAGE, TYPICAL_LINES = 16, 10
+_IN_FLOATS = (
+    "With auto, OCR stays in floats: INT8 networks that pass their gates have changed 4% to 6% of the characters. "
+    "Pass --precision int8 to try it."
+)
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +56,8 @@ class OcrRecipe:
     def __init__(self, request: Request, original: Original, target: Support, precision: Precision, scratch: Path):
         self._request, self._original, self._has_open_axes = request, original, target.has_open_axes
         self._folder = Path(tempfile.mkdtemp(dir=scratch, prefix="ocr-"))
-        # A page has enough values to calibrate on, and a search takes long on each.
-        self._count = 4 if precision == "fp16" else 8 if original.settings.detector else 16
-        self._spares_lines = precision == "auto" and target.has_fp16 and bool(original.settings.detector)
+        self._stays_in_floats = precision == "auto" and target.has_fp16 and bool(original.settings.detector)
+        self._count = 4 if precision == "fp16" or self._stays_in_floats else 16
         recognizer, settings = original.networks[RECOGNIZER], original.settings
         self._characters = read_characters(recognizer.path, request.tokens, recognizer.classes)
         self._detector, self._recognizer = self._choose_detector(), self._choose_recognizer()
@@ -111,7 +114,16 @@ class OcrRecipe:
         settings = OcrSettings(detector=self._detector, classifier=classifier, recognizer=self._recognizer)
         task = TaskSpec(kind="ocr", settings=settings.model_dump(mode="json"))
         name = " + ".join(network.path.name for network in networks.values())
-        return ModelSpec(name, graphs, task, assets, self._judge, reference=REFERENCE, framework="onnxruntime")
+        return ModelSpec(
+            name,
+            graphs,
+            task,
+            assets,
+            self._judge,
+            warnings=[_IN_FLOATS] * self._stays_in_floats,
+            reference=REFERENCE,
+            framework="onnxruntime",
+        )
 
     def _judge(self, model: Model) -> TaskParity:
         made = []
@@ -128,9 +140,10 @@ class OcrRecipe:
     ) -> GraphSpec:
         samples = stored(((f"{role} input {n + 1}", feed) for n, feed in enumerate(feeds)), self._folder)
         source = source_of(role, path, samples, self._request.samples is None, reference)
-        # INT8 logits that pass the gate still change 4% of the characters of PP-OCRv6.
-        precision: Precision | None = "fp16" if self._spares_lines and role != DETECTOR else None
-        return GraphSpec(source, calls=calls, pads=False, resizes=False, precision=precision)
+        precision: Precision | None = "fp16" if self._stays_in_floats else None
+        # A box that moves by one pixel can make the classifier turn its line upside down.
+        exact = role == DETECTOR
+        return GraphSpec(source, calls=calls, pads=False, resizes=False, precision=precision, exact_weights=exact)
 
     def _mask_detector(self) -> tuple[Path, Runner] | None:
         """A detector's global averages would see the padding, which moves its boxes enough to change hard readings."""

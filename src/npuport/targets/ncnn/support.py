@@ -19,6 +19,7 @@ class NcnnSupport:
     has_open_axes = True
     has_onnxruntime = True
     has_int8_weights = True
+    rounding_rules: Sequence[str] = ("fp16",)
     has_plugins = False
     latency: LatencyModel | None = None
     int8 = Scheme(takes, stored=False, rules=("single_step",))

@@ -80,6 +80,7 @@ class RknnSupport:
     has_float32 = False
     has_open_axes = False
     has_int8_weights = False
+    rounding_rules: Sequence[str] = ()
     has_plugins = True
     needed_rules: Sequence[str] = NEEDED_RULES
     speed_rules: Sequence[str] = SPEED_RULES

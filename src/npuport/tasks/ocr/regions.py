@@ -22,6 +22,8 @@ DETECTED_SIDE, MOST_DETECTED_PIXELS = 736, 4_500_000
 TEXT_PIXEL, TEXT_REGION, THINNEST, MOST_REGIONS = 0.3, 0.5, 3, 1000
 # The detector marks a shrunken line. It grows again by this many times its area over its perimeter.
 GROWTH = 1.6
+# PaddleOCR's arcs are this near to a circle, in pixels. Other arcs move some boxes by a pixel, which changes readings.
+ARC_ERROR = 0.25
 # Lines whose tops are nearer than this many pixels are in one row.
 SAME_ROW = 10
 # A region that is this many times as high as wide holds vertical text.
@@ -139,8 +141,12 @@ def _grow(corners: Array, distance: float) -> Array:
     whole = np.trunc(corners) @ [1, 1j]
     outward = np.angle((np.roll(whole, -1) - whole) * -1j)
     before = np.roll(outward, 1)
-    angles = before[:, None] + ((outward - before) % (2 * np.pi))[:, None] * np.linspace(0, 1, 5)
-    points = (whole[:, None] + distance * np.exp(1j * angles)).ravel()
+    step = 2 * math.acos(1 - ARC_ERROR / max(distance, 1))
+    counts = np.maximum(np.rint((outward - before) % (2 * np.pi) / step), 1)
+    arcs = (
+        np.append(first + step * np.arange(n), last) for first, last, n in zip(before, outward, counts, strict=True)
+    )
+    points = np.concatenate([corner + distance * np.exp(1j * arc) for corner, arc in zip(whole, arcs, strict=True)])
     return np.rint(np.stack([points.real, points.imag], 1)).astype(np.int32)
 
 

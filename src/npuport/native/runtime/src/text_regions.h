@@ -74,13 +74,17 @@ inline Corners truncate(Corners box) {
 inline Corners grow(const Corners& box) {
   const double width = std::abs(box[1] - box[0]), height = std::abs(box[3] - box[0]);
   const double distance = growth * width * height / (2 * (width + height));
+  // The arcs are within a quarter of a pixel of a circle, as PaddleOCR's are.
+  const double arc_step = 2 * std::acos(1 - 0.25 / std::max(distance, 1.0));
   const Corners whole = truncate(box);
   const auto outward = [&](size_t edge) { return std::arg((whole[(edge + 1) % 4] - whole[edge % 4]) * Place(0, -1)); };
   std::vector<Place> points;
   for (size_t at = 0; at < 4; ++at) {
     const double before = outward(at + 3), turn = std::fmod(outward(at) - before + 4 * pi, 2 * pi);
-    for (int step = 0; step <= 4; ++step) {
-      points.push_back(round_place(whole[at] + std::polar(distance, before + turn * step / 4)));
+    const long steps = std::max(std::lround(turn / arc_step), 1L);
+    for (long step = 0; step <= steps; ++step) {
+      const double angle = step < steps ? before + arc_step * double(step) : outward(at);
+      points.push_back(round_place(whole[at] + std::polar(distance, angle)));
     }
   }
   return enclose(points);
