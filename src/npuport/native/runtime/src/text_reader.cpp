@@ -10,7 +10,6 @@
 
 namespace npuport {
 namespace ocr {
-namespace {
 
 constexpr int grid = 32, tile_margin = 64, longest_side = 2000, shortest_side = 30, widest_page = 8;
 constexpr int narrowest_line = 320, widest_piece = 4096, widest_line = 100'000;
@@ -110,7 +109,6 @@ struct Network {
   float mean[3], deviation[3];
 };
 
-}  // namespace
 }  // namespace ocr
 
 using ocr::Corners, ocr::Network, ocr::Tile;
