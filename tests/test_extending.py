@@ -114,7 +114,7 @@ def test_a_toy_task_gates_the_bundle(toy_target, write_model, tmp_path, limit):
 
 def test_the_command_has_each_option_of_the_function():
     renamed = {"shape": "shapes", "constant": "constants", "as_json": "translations"}
-    flags = {renamed.get(name, name) for name in inspect.signature(command).parameters}
+    flags = {renamed.get(name, name) for name in inspect.signature(command).parameters} - {"verbose"}
     assert flags == set(inspect.signature(npuport.convert).parameters)
 
 

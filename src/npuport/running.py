@@ -50,7 +50,7 @@ def read_inputs(file: Path, graph: Graph, task: TaskSpec | None) -> Tensors:
     if suffix in sound.SUFFIXES and task and task.sound:
         return {task.sound.input: sound.prepare(file, task.sound)}
     if suffix in pictures.SUFFIXES + sound.SUFFIXES:
-        kind = "pictures" if suffix in pictures.SUFFIXES else "sound"
+        kind = "images" if suffix in pictures.SUFFIXES else "audio"
         raise InputError(
             f"{file}: this bundle does not say how to prepare {kind}.\n"
             f"  Give .npz files, or convert the model again with {kind} as --samples."

@@ -29,7 +29,7 @@ def read_images(request: Request) -> dict[str, Picture] | None:
     """By name. None if there are no samples."""
     if request.samples is None:
         return None
-    if (found := find(request.samples)).kind != "pictures":
+    if (found := find(request.samples)).kind != "images":
         raise InputError("The samples of this model are images. Give a folder of them.")
     return dict(spread(list(zip(found.items, found.files, strict=True)), MOST_IMAGES))
 

@@ -41,7 +41,7 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
 def find_recordings(request: Request, or_arrays: bool = False) -> Found | None:
     """Checks what every speech recipe takes: its samples, and the lengths of its buckets."""
     found = None if request.samples is None else find(request.samples)
-    if found and found.kind != "sound" and not (or_arrays and found.kind == "arrays"):
+    if found and found.kind != "audio" and not (or_arrays and found.kind == "arrays"):
         raise InputError(f"This model takes recordings as --samples, and these are {found.kind}.")
     if request.lengths and not all(0.01 <= seconds <= 30 for seconds in request.lengths):
         raise InputError(f"--lengths takes seconds from 0.01 to 30, not {list(request.lengths)}.")
@@ -56,7 +56,7 @@ def asks_for_plain_model(request: Request) -> bool:
 
 def load_recordings(request: Request, found: Found | None, rate: int) -> list[Recording]:
     """Seeded babble stands in where there are none."""
-    if not found or found.kind != "sound":
+    if not found or found.kind != "audio":
         if request.annotations:
             raise InputError("--annotations needs recordings as --samples.")
         if not found:

@@ -38,7 +38,7 @@ def as_images(found: Found, ports: Sequence[Port]) -> Found:
             images[f"{label}[{index}]" if len(batch) > 1 else label] = {
                 ports[0].name: image.repeat(3 // image.shape[2], 2)
             }
-    return Found("pictures", images)
+    return Found("images", images)
 
 
 def with_pixel_input(source: Source, shapes: Shapes, scratch: Path) -> Source:

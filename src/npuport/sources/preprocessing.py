@@ -78,20 +78,20 @@ def task_for(
     scaled = request.mean is not None or request.std is not None or request.bgr
     if request.labels and not kind:
         raise InputError("--labels needs a task that uses them. Add --task classify, detect or segment.")
-    if media == "sound":
+    if media == "audio":
         if kind or scaled or request.imgsz or request.input:
             raise InputError(
                 "The samples are audio, but this task, --input, --imgsz, --mean, --std and --bgr are for images."
             )
-        return TaskSpec(sound=_sound(request, _only(free, "sound"), defaults))
-    needed = (kind and (asked or request.labels)) or scaled or request.imgsz or request.input or media == "pictures"
+        return TaskSpec(sound=_sound(request, _only(free, "audio"), defaults))
+    needed = (kind and (asked or request.labels)) or scaled or request.imgsz or request.input or media == "images"
     if not (needed or kind or (defaults.picture and media is None)):
         return None
     if scaled and media == "arrays" and not request.input:
         log.warning("--mean, --std and --bgr apply to images only. The arrays given as samples are used as they are.")
-    files = found.files if found and media == "pictures" else []
+    files = found.files if found and media == "images" else []
     try:
-        return _picture_task(request, kind, _only(free, "pictures"), defaults, files, seen)
+        return _picture_task(request, kind, _only(free, "images"), defaults, files, seen)
     except InputError as error:
         if needed:
             raise

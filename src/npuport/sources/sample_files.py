@@ -15,14 +15,14 @@ from npuport.sources.ports import quoted
 from npuport.tasks import pictures, sound
 from npuport.text import read_text
 
-Kind = Literal["arrays", "pictures", "sound"]
+Kind = Literal["arrays", "images", "audio"]
 
 # Subfolders often hold a whole data set. The vendor's manual asks for up to this many calibration images.
 MOST_FROM_SUBFOLDERS = 200
 MOST_SEARCHED = 200_000
 _KINDS: dict[str, Kind] = {".npz": "arrays", ".npy": "arrays"}
-_KINDS.update(dict.fromkeys(pictures.SUFFIXES, "pictures"))
-_KINDS.update(dict.fromkeys(sound.SUFFIXES, "sound"))
+_KINDS.update(dict.fromkeys(pictures.SUFFIXES, "images"))
+_KINDS.update(dict.fromkeys(sound.SUFFIXES, "audio"))
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def find_files(path: Path) -> Found:
         kind, files = _choose_kind(path, entries)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    used, beside = set(files), (".txt", ".tsv") if kind == "sound" else ()  # transcripts
+    used, beside = set(files), (".txt", ".tsv") if kind == "audio" else ()  # transcripts
     if skipped := [entry.name for entry in entries if entry not in used and entry.suffix not in beside]:
         log.info("Not used as samples: %s%s", quoted(skipped[:5]), " and more" if len(skipped) > 5 else "")
     return Found(kind, {file.name: _as_item([file]) for file in files})
@@ -100,7 +100,7 @@ def _search_subfolders(folder: Path, entries: Sequence[Path]) -> Found:
         names = quoted([entry.name for entry in entries[:5]])
         raise InputError(f"{folder} has no .npz files, .npy files, images or audio (found {names}).")
     kind, files = _choose_kind(folder, visible)
-    by_class = kind == "pictures" and all(file.parent.parent == folder for file in files)
+    by_class = kind == "images" and all(file.parent.parent == folder for file in files)
     classes = sorted({file.parent.name for file in files}) if by_class else []
     count = min(len(files), MOST_FROM_SUBFOLDERS)
     log.info("Using %d of the %d files in the subfolders of %s", count, len(files), folder)

@@ -63,7 +63,7 @@ class Samples(Sequence[Tensors]):
 def find(given: Given) -> Found:
     if isinstance(given, str | Path) and is_dataset(path := Path(given).expanduser()):
         dataset = read_dataset(path)
-        found = Found("pictures", dataset.choose_samples(), dataset)
+        found = Found("images", dataset.choose_samples(), dataset)
     elif isinstance(given, str | Path):
         found = find_files(Path(given).expanduser())
     else:
@@ -91,7 +91,7 @@ def load_samples(
     readers = {name: _reader(found, name, task, free) for name in found.items}
     on_disk = found.kind == "arrays" and bool(found.files)
     images: dict[str, Sequence[str]] = {}
-    if found.kind == "pictures" and task and task.picture:
+    if found.kind == "images" and task and task.picture:
         port = next(port for port in inputs if port.name == task.picture.input)
         if (size := (batches or {}).get(port.name) or _find_batch_size(port, shapes or {})) > 1:
             readers, images = _join_into_batches(readers, size)
@@ -160,11 +160,11 @@ def _reader(found: Found, name: str, task: TaskSpec | None, inputs: Sequence[str
     path = found.items[name]
     if found.kind == "arrays":
         return partial(found.arrays, name, inputs)
-    if found.kind == "pictures" and not isinstance(path, tuple) and task and (picture := task.picture):
+    if found.kind == "images" and not isinstance(path, tuple) and task and (picture := task.picture):
         return lambda: {
             picture.input: pictures.prepare(path if isinstance(path, Path) else path[picture.input], picture)
         }
-    if found.kind == "sound" and isinstance(path, Path) and task and (recording := task.sound):
+    if found.kind == "audio" and isinstance(path, Path) and task and (recording := task.sound):
         return lambda: {recording.input: sound.prepare(path, recording)}
     raise InputError(
         f"The samples are {found.kind}, but the model was converted with no way to prepare {found.kind}.\n"

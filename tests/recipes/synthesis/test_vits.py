@@ -153,7 +153,7 @@ def test_the_judge_passes_the_same_noise_and_fails_a_seam(noisy, monkeypatch):
     assert max(metric.value for metric in model_spec.judge(model).metrics) < 0.01
     spans = Windows.spans
     monkeypatch.setattr(Windows, "spans", lambda self, length: spans(self.model_copy(update={"reach": 0}), length))
-    assert "of the audio" in model_spec.judge(model).problems[0]
+    assert "of the sound" in model_spec.judge(model).problems[0]
 
 
 def test_a_seed_gives_one_reading(noisy):

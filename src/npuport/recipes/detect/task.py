@@ -145,7 +145,7 @@ def _judge_with_truth(request: Request, given: TaskSamples, labels: Sequence[str
     found = find(request.samples) if request.samples is not None else None
     if not (path := request.annotations or (found and found.dataset and found.dataset.file)):
         return None
-    if found is None or found.kind != "pictures":
+    if found is None or found.kind != "images":
         raise InputError("--annotations needs the images that it describes as --samples.")
     files = {name: file for name, file in found.items.items() if isinstance(file, Path)}
     try:

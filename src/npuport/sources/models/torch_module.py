@@ -122,7 +122,7 @@ def ports(model: TorchModel, request: Request, found: Found | None, defaults: De
                 dtype = given.dtype.name
         else:
             dtype = "int64" if _INDICES.search(name) else real
-            if rank is None and (defaults.picture or (found and found.kind == "pictures")):
+            if rank is None and (defaults.picture or (found and found.kind == "images")):
                 rank = 4
         return Port(name, dtype, None if rank is None else (None,) * rank)
 
