@@ -72,8 +72,9 @@ def _describe_verdict(manifest: Manifest, parity: Parity) -> Iterator[str]:
     gate = f"{parity.precision} gate{', loosened by you' if parity.limits.loosened else ''}"
     kind = "synthetic samples, which is weak evidence" if evidence.synthetic else "real samples"
     yield f"Verdict: {parity.verdict} ({gate}) for {manifest.model} on {manifest.target}"
-    yield f"  It was compared with {evidence.reference} on {evidence.samples} {kind}."
-    yield f"  It ran on {evidence.engine}." + ("" if evidence.synthetic else f" {coverage_text(evidence.samples)}.")
+    yield f"  On {evidence.samples} {kind}, it was compared with {evidence.reference}."
+    yield from [] if evidence.synthetic else [f"  {coverage_text(evidence.samples)}."]
+    yield f"  It ran on {evidence.engine}."
     outputs = [output for graph in parity.graphs.values() for output in graph.comparison.outputs]
     if floats := [(each.cosine, each.nrmse) for each in outputs if each.cosine is not None and each.nrmse is not None]:
         cosines, errors = zip(*floats, strict=True)
