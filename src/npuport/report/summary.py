@@ -10,7 +10,7 @@ from npuport.parity.record import Parity
 from npuport.porting.plan import PlanFile
 from npuport.report.inputs import describe_image_input
 from npuport.report.latency import describe_prediction, describe_steps
-from npuport.report.terminal import coverage_text, metric_text, range_text, tail_text
+from npuport.report.terminal import coverage_text, envelope_lines, metric_text, samples_text, tail_text, verdict_text
 from npuport.targets import find_backend
 
 MOST_LISTED = 3
@@ -59,20 +59,15 @@ def _describe_repairs(plan: PlanFile) -> Iterator[str]:
 
 
 def _describe_ranges(manifest: Manifest) -> Iterator[str]:
-    for graph in manifest.graphs.values():
-        if graph.envelope and len(manifest.graphs) == 1:
-            ranges = list(graph.envelope.inputs.items())[:MOST_LISTED]
-            yield from (f"Checked for {name} {range_text(shown)}" for name, shown in ranges)
-            for size in graph.envelope.sizes[:MOST_LISTED]:
-                yield f"It follows the model's code where axis {size.axis} of {size.input} has sizes {size.text}"
+    graph, *others = manifest.graphs.values()
+    if not others:
+        yield from envelope_lines(graph.envelope, MOST_LISTED)
 
 
 def _describe_verdict(manifest: Manifest, parity: Parity) -> Iterator[str]:
     evidence = parity.evidence
-    gate = f"{parity.precision} gate{', loosened by you' if parity.limits.loosened else ''}"
-    kind = "synthetic samples, which is weak evidence" if evidence.synthetic else "real samples"
-    yield f"Verdict: {parity.verdict} ({gate}) for {manifest.model} on {manifest.target}"
-    yield f"  On {evidence.samples} {kind}, it was compared with {evidence.reference}."
+    yield f"{verdict_text(parity)} for {manifest.model} on {manifest.target}"
+    yield f"  On {samples_text(evidence)}, it was compared with {evidence.reference}."
     yield from [] if evidence.synthetic else [f"  {coverage_text(evidence.samples)}."]
     yield f"  It ran on {evidence.engine}."
     outputs = [output for graph in parity.graphs.values() for output in graph.comparison.outputs]

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from npuport.bundle.manifest import InputRange, Manifest, OpenShape, Port, Stage
+from npuport.bundle.manifest import Envelope, InputRange, Manifest, OpenShape, Port, Stage
 from npuport.parity.gate import Comparison
 from npuport.parity.layers import LayerError, LayerErrors
-from npuport.parity.record import Metric, Parity
+from npuport.parity.record import Evidence, Metric, Parity
 from npuport.parity.tail import GROUP, Tail, find_rarest_kind
 from npuport.porting.plan import PlanFile, Repair
 from npuport.report.inputs import describe_image_input
@@ -52,7 +52,7 @@ def repair_lines(title: str, repairs: Iterable[Repair]) -> Iterator[str]:
 
 def parity_lines(parity: Parity) -> Iterator[str]:
     evidence = parity.evidence
-    yield f"Verdict: {parity.verdict} ({parity.precision} gate{', loosened by you' if parity.limits.loosened else ''})"
+    yield verdict_text(parity)
     if parity.task and parity.task.unproven:
         yield f"  {parity.task.unproven}"
     for name, graph in parity.graphs.items():
@@ -67,13 +67,28 @@ def parity_lines(parity: Parity) -> Iterator[str]:
         yield f"  The whole pipeline, on {task.samples} samples:"
         yield from (f"    {metric_text(metric)}" for metric in task.metrics)
         yield from (f"    Approximation: {each}" for each in task.approximations)
-    kind = "synthetic samples, which is weak evidence" if evidence.synthetic else "real samples"
     unseen = f" ({evidence.held_out} kept out of the search)" if 0 < evidence.held_out < evidence.samples else ""
-    yield f"  Rests on {evidence.samples} {kind}{unseen}, against {evidence.reference}"
+    yield f"  Rests on {samples_text(evidence)}{unseen}, against {evidence.reference}"
     if not evidence.synthetic:
         yield f"  {coverage_text(evidence.samples)}"
     yield f"  Run on {evidence.engine}"
     yield from (f"  Note: {warning}" for warning in parity.warnings if warning not in parity.headlines)
+
+
+def verdict_text(parity: Parity) -> str:
+    return f"Verdict: {parity.verdict} ({parity.precision} gate{', loosened by you' if parity.limits.loosened else ''})"
+
+
+def samples_text(evidence: Evidence) -> str:
+    return f"{evidence.samples} {'synthetic samples, which is weak evidence' if evidence.synthetic else 'real samples'}"
+
+
+def envelope_lines(envelope: Envelope | None, most: int) -> Iterator[str]:
+    if not envelope:
+        return
+    yield from (f"Checked for {name} {range_text(shown)}" for name, shown in list(envelope.inputs.items())[:most])
+    for size in envelope.sizes[:most]:
+        yield f"It follows the model's code where axis {size.axis} of {size.input} has sizes {size.text}"
 
 
 def tail_text(tail: Tail) -> str:
@@ -133,10 +148,7 @@ def bundle_lines(manifest: Manifest, parity: Parity, plan: PlanFile) -> Iterator
             yield f"Stages{f' for {shapes}' if len(graph.buckets) > 1 else ''}: {stages}"
             if stages := " -> ".join(f"{stage.file} ({stage.device})" for stage in bucket.plugin_stages):
                 yield f"  In C++, with plugins: {stages}"
-        ranges = graph.envelope.inputs if graph.envelope else {}
-        yield from (f"Checked for {key} {range_text(shown)}" for key, shown in list(ranges.items())[:MOST_PORTS])
-        for size in graph.envelope.sizes[:MOST_PORTS] if graph.envelope else ():
-            yield f"It follows the model's code where axis {size.axis} of {size.input} has sizes {size.text}"
+        yield from envelope_lines(graph.envelope, MOST_PORTS)
         if graph.gated_in_parts:
             yield "It selects with TopK, ArgMax or NMS, so the gate compares the scores first, and then the selection"
         if graph.padding:
