@@ -9,7 +9,9 @@ import npuport
 from npuport import InputError, recipes
 from npuport.options import Request
 from npuport.recipes.ocr.dictionary import read_characters
+from npuport.recipes.ocr.spec import DETECTOR_SIZES
 from npuport.tasks.ocr import regions
+from npuport.tasks.ocr.settings import Network
 from npuport.tasks.ocr.tiles import GRID, cut_axis
 from tests.doubles.command_line import cli  # noqa: F401
 from tests.doubles.model_specs import publish_on_cpu
@@ -130,3 +132,20 @@ def test_tiles_keep_each_place_once_and_away_from_inner_edges(size):
         assert [start + at for start, kept in tiles for at in range(kept.start, kept.stop)] == list(range(length))
         assert all(start % GRID == 0 and kept.stop <= size for start, kept in tiles)
         assert all(kept.start >= GRID for _, kept in tiles[1:])
+
+
+@pytest.mark.parametrize(
+    ("image", "size"),
+    [
+        ((1920, 1080), (1504, 1984)),
+        ((1280, 720), (736, 1312)),
+        ((827, 1169), (1312, 1312)),
+        ((1240, 1754), (1984, 1504)),
+        ((2480, 3508), (1984, 1504)),
+        ((4032, 3024), (1504, 1984)),
+    ],
+)
+def test_frames_scans_and_photos_are_detected_in_one_piece(image, size):
+    pixels = regions.scale_for_detector(regions.prepare_page(np.zeros((*image[::-1], 3), np.uint8)))
+    tiles = regions.cut_tiles(pixels, Network(input="x", output="y", sizes=DETECTOR_SIZES, mask="mask"))
+    assert [feed["x"].shape[2:] for feed, *_ in tiles] == [size]

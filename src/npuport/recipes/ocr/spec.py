@@ -40,8 +40,9 @@ from npuport.tasks.ocr.tiles import GRID
 from npuport.tasks.pictures import pixels_of
 
 MASK = "mask"
-# These hold an image of up to 16:9, either way round, at the size that the detector sees. Larger ones take tiles.
-DETECTOR_SIZES = ((736, 1312), (1312, 736))
+# At the size that the detector sees, these hold a video frame, a small page, and a scan or a 4:3 photo, each either
+# way round. Other images take tiles, whose global averages are not the page's.
+DETECTOR_SIZES = ((736, 1312), (1312, 736), (1312, 1312), (1504, 1984), (1984, 1504))
 LINE_WIDTHS = (320, 640, 1280)
 MOST_LINES_A_PAGE, TYPICAL_LINES = 16, 10
 _IN_FLOATS = (
@@ -128,8 +129,9 @@ class OcrRecipe:
     def _judge(self, model: Model) -> TaskParity:
         made = []
         if (detector := self._detector) and detector != self._original.settings.detector:
-            sizes = " or ".join(f"{width}×{height}" for height, width in detector.sizes)
-            made.append(f"a page that is {'larger than' if detector.mask else 'not'} {sizes} is detected in tiles")
+            sizes = ", ".join(f"{width}×{height}" for height, width in detector.sizes)
+            padded = "" if detector.mask else ", and a smaller one is padded with its mirror image"
+            made.append(f"a page that fits none of the sizes {sizes} is detected in tiles{padded}")
         if self._recognizer.sizes != self._original.settings.recognizer.sizes:
             widths = ", ".join(str(width) for _, width in self._recognizer.sizes)
             made.append(f"a line is padded to one of the widths {widths}, and a longer one is read in pieces")
@@ -197,6 +199,8 @@ class OcrRecipe:
             pixels = scale_for_detector(prepare_page(pixels_of(pages[number % len(pages)])))
             pixels = pixels[:, ::-1] if number // len(pages) % 2 else pixels
             if size:
+                if number % 2:  # So that the samples of a large size are not mostly padding.
+                    pixels = np.tile(pixels, (size[0] // len(pixels) + 1, size[1] // pixels.shape[1] + 1, 1))
                 yield next(cut_tiles(pixels, self._detector.model_copy(update={"sizes": (size,)})))[0]
             else:
                 height, width = (min(side, 40 * GRID) - number % 4 * GRID for side in pixels.shape[:2])

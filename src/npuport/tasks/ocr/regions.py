@@ -75,13 +75,13 @@ def scale_for_detector(page: Page) -> Array:
 def cut_tiles(pixels: Array, network: Network) -> Iterator[tuple[Tensors, tuple[slice, slice], tuple[int, int]]]:
     """Each input of the detector, the part of its result that is kept, and where the tile starts."""
 
-    def count_pixels(size: Sequence[int]) -> int:
-        return math.prod(
-            side * len(list(cut_axis(length, side))) for length, side in zip(pixels.shape, size, strict=False)
-        )
+    def rank(size: Sequence[int]) -> tuple[bool, int]:
+        """A size that holds the whole page comes first, since tiles change the detector's global averages."""
+        tiles = math.prod(len(list(cut_axis(length, side))) for length, side in zip(pixels.shape, size, strict=False))
+        return tiles > 1, tiles * math.prod(size)
 
     sizes = [(height, width or pixels.shape[1]) for height, width in network.sizes]
-    height, width = min(sizes or [pixels.shape[:2]], key=count_pixels)
+    height, width = min(sizes or [pixels.shape[:2]], key=rank)
     for row, column in itertools.product(cut_axis(len(pixels), height), cut_axis(pixels.shape[1], width)):
         tile = pixels[row.start : row.start + height, column.start : column.start + width]
         values, margins = (

@@ -145,12 +145,14 @@ struct TextReader::State {
         ocr::rescale(page.frame(), std::min(wanted, std::sqrt(ocr::most_detected_pixels / page.width / page.height)));
     Network::Size size = {seen.height, seen.width};
     std::vector<Tile> rows = {{0, 0, seen.height}}, columns = {{0, 0, seen.width}};
-    size_t fewest = SIZE_MAX;
+    // A size that holds the whole page comes first, since tiles change the detector's global averages.
+    std::pair<bool, size_t> best = {true, SIZE_MAX};
     for (Network::Size each : detector->sizes) {
       each.width = each.width ? each.width : seen.width;
       const auto down = ocr::cut_axis(seen.height, each.height), across = ocr::cut_axis(seen.width, each.width);
-      const size_t pixels = down.size() * across.size() * each.height * each.width;
-      if (pixels < fewest) fewest = pixels, size = each, rows = down, columns = across;
+      const size_t tiles = down.size() * across.size();
+      const std::pair<bool, size_t> rank = {tiles > 1, tiles * each.height * each.width};
+      if (rank < best) best = rank, size = each, rows = down, columns = across;
     }
     std::vector<float> scores(size_t(seen.width) * seen.height);
     spread(rows.size() * columns.size(), [&](const Model& model, size_t number) {
