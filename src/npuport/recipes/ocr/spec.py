@@ -43,7 +43,8 @@ MASK = "mask"
 # At the size that the detector sees, these hold a video frame, a small page, and a scan or a 4:3 photo, each either
 # way round. Other images take tiles, whose global averages are not the page's.
 DETECTOR_SIZES = ((736, 1312), (1312, 736), (1312, 1312), (1504, 1984), (1984, 1504))
-LINE_WIDTHS = (320, 640, 1280)
+# The widest holds a line across a printed page. Each step between them saves padding, and costs a copy of the weights.
+LINE_WIDTHS = (320, 640, 960, 1280, 1920)
 MOST_LINES_A_PAGE, TYPICAL_LINES = 16, 10
 _IN_FLOATS = (
     "With auto, OCR stays in floats: INT8 networks that pass their gates have changed 4% to 6% of the characters. "
