@@ -16,6 +16,9 @@ class Session:
         self.calls += 1
         return {"calls": self.calls, "pids": [os.getpid(), os.getppid()], **arguments}, arrays
 
+    def open(self, arrays):
+        return None, {}
+
     def fail(self, arrays):
         raise ValueError("bad graph")
 

@@ -13,6 +13,7 @@ import pytest
 
 from npuport import MissingError
 from npuport.isolation import Child, ChildError, server
+from npuport.targets.isolated import Isolated
 
 HANDLER = Path(__file__).with_name("handler.py")
 START = (
@@ -146,3 +147,10 @@ def test_workers_that_cannot_start(tmp_path):
         for _ in range(2):
             with pytest.raises(MissingError, match="a_missing_toolkit"):
                 Child(broken)
+
+
+def test_an_engine_starts_again_after_a_crash():
+    with contextlib.closing(Isolated(HANDLER)) as engine:
+        with pytest.raises(ChildError, match="SIGSEGV"):
+            engine.call("crash", {})
+        assert engine.call("echo", {"x": np.arange(3)})["x"].tolist() == [0, 1, 2]

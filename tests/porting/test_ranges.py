@@ -119,7 +119,8 @@ def assert_cured(model, done, samples):
 def test_rescaling_is_exact_and_cures_it(seeded, block, samples, name):
     done = seeded(model := block(*BLOCKS[name]), samples)
     plan = plan_of(done)
-    assert ([step.rule for step in plan.rewrites], plan.cpu, seeded.target.builds) == (["rescale"], (), 1)
+    assert ([step.rule for step in plan.rewrites], plan.cpu) == (["rescale"], ())
+    assert seeded.target.builds <= 2  # The first starts before the ranges are known.
     assert "a board's fp16" in plan.repairs[0].reason
     assert done.parity.graphs["main"].comparison.outputs[0].nrmse < 1e-6
     assert_cured(model, done, samples)

@@ -218,6 +218,8 @@ class Child:
         with selectors.DefaultSelector() as selector:
             selector.register(self._connection, selectors.EVENT_READ)
             while not selector.select(min(max(start + seconds - now, 0.01), _LOOK_EVERY)):
+                if self._pid is None:  # Another thread has closed this child.
+                    raise EOFError
                 if (now := time.monotonic() - _waited(pid)) >= start + seconds:
                     raise TimeoutError
                 if stalled and (text := self.log()) != printed:

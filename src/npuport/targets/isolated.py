@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from npuport.arrays import Array, Tensors
-from npuport.isolation import Child
+from npuport.isolation import Child, ChildError
 
 SECONDS = 600
 
@@ -46,7 +46,12 @@ class Isolated:
 
     def call(self, method: str, inputs: Mapping[str, Array], **arguments: Any) -> Tensors:
         with self._turn:
-            return self.open().call(method, inputs, timeout=self.seconds, **arguments)[1]
+            try:
+                return self.open().call(method, inputs, timeout=self.seconds, **arguments)[1]
+            except ChildError as error:
+                if error.kind != "raised":  # One input that ends the process must not spoil the next.
+                    self.close()
+                raise
 
     def close(self) -> None:
         child, self._child = self._child, None

@@ -6,6 +6,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -102,7 +103,7 @@ class _Attempt:
         self._notes: list[str] = []
         self._most_held_out = math.inf
         """How many samples have had no say in the task's gate of any earlier attempt."""
-        self._reporter = Reporter()
+        self._reporter = Reporter(stack.enter_context(ThreadPoolExecutor(1)))
         self._graphs = {name: self._open_graph(name, graph, outputs) for name, graph in self._spec.graphs.items()}
 
     def run(self, pool: BuildPool) -> PortFailure | None:
@@ -114,7 +115,7 @@ class _Attempt:
                 if graph.cpu_file:
                     ported = port_cpu_graph(graph, reference, settings, pool)
                 else:
-                    ported = port_graph(graph, reference, settings, pool, stored)
+                    ported = port_graph(graph, reference, settings, pool, stored, self._reporter.start)
             except GraphFailure as failure:
                 self._plans[name] = failure.graph_plan
                 if comparison := failure.evaluation and failure.evaluation.comparison:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Iterator
+from concurrent.futures import Executor, Future
 from typing import cast
 
 from npuport.parity.layers import LayerErrors
@@ -11,7 +12,8 @@ from npuport.porting.building.compiled import CompiledPlan
 from npuport.porting.building.context import BucketContext
 from npuport.porting.building.emulation import Emulation
 from npuport.porting.building.layers import Layers
-from npuport.porting.building.pool import BuildPool
+from npuport.porting.building.lowering import Lowering
+from npuport.porting.building.pool import BuildPool, is_large
 from npuport.porting.plan import Plan
 from npuport.report.page import REPORT, Report, render
 from npuport.report.stages import GraphSummary, summarize_graph
@@ -23,16 +25,25 @@ log = logging.getLogger(__name__)
 
 
 class Reporter:
-    def __init__(self) -> None:
+    def __init__(self, background: Executor) -> None:
+        self._background = background
+        self._started: dict[Lowering, Future[LayerErrors]] = {}
         self.graphs: dict[str, GraphSummary] = {}
         self.warnings: list[str] = []
+
+    def start(self, context: BucketContext, plan: Plan) -> None:
+        """Begin the slow part of `study` on another core, for a bucket whose plan is final."""
+        if not is_large(context.lowering.prepared):
+            self._started[context.lowering] = self._background.submit(emulate, context, plan)
 
     def study(self, name: str, bucket: int, context: BucketContext | None, built: CompiledPlan | Plan) -> None:
         """`built` is the deployment that passed, or the plan that was refused. A graph on the CPU has no job."""
         errors = None
         if context:
             with self._guard(f"{REPORT} has no chart for {name}"):
-                errors = emulate(context, built if isinstance(built, Plan) else built.plan)
+                plan = built if isinstance(built, Plan) else built.plan
+                started = self._started.get(context.lowering)
+                errors = started.result() if started else emulate(context, plan)
         with self._guard(f"{REPORT} has no stages for {name}"):
             if isinstance(built, CompiledPlan):
                 self.graphs[name] = summarize_graph(built, context.lowering.target if context else None, bucket, errors)

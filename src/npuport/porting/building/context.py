@@ -1,6 +1,6 @@
 """One bucket of one graph on its way through the loop."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
@@ -65,6 +65,8 @@ class BucketContext:
     """Whether the original is quantized. Its graph is in floats here, and so differs from it by that rounding."""
     ranges: Mapping[str, Range] = field(default_factory=dict)
     """The original's own, for each tensor that it rounds to INT8."""
+    while_building: Callable[[], object] = lambda: None
+    """Work that a later step needs. It is done while the first build compiles, in the thread that runs the original."""
 
     def deploy(self, plan: Plan, window: Collection[str] | None = None) -> CompiledPlan:
         model, parts = self.lowering.graph(plan), self.lowering.parts(plan, window)

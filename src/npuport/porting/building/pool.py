@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -45,7 +45,6 @@ class BuildPool:
 
     def __init__(self, target: Target, scratch: Path, seconds: float) -> None:
         self.target, self.scratch, self.seconds = target, scratch, seconds
-        self.builds = 0
         self.width = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 2, 4)
         self._deadline = time.monotonic() + seconds
         self._pool = ThreadPoolExecutor(self.width)
@@ -64,6 +63,28 @@ class BuildPool:
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         return list(self._pool.map(work, items))
+
+    @contextlib.contextmanager
+    def speculate(self, work: Callable[["BuildPool"], Result]) -> Iterator[Callable[[], Result]]:
+        """Start builds that may not be needed. Unless the block takes their result, leaving it stops them."""
+        with BuildPool(self.target, self.scratch, self.remaining()) as side, ThreadPoolExecutor(1) as thread:
+            future = thread.submit(work, side)
+
+            def take() -> Result:
+                result = future.result()
+                self._open |= side._open
+                side._open = set()
+                return result
+
+            try:
+                yield take
+            finally:
+                side._deadline = 0
+                while not future.done():
+                    side._close_all()
+                    wait([future], 0.1)
+                for deployment in list(side._open):
+                    side.discard(deployment)
 
     @contextlib.contextmanager
     def reserve(self, share: float) -> Iterator[None]:
@@ -133,17 +154,15 @@ class BuildPool:
             take_as_planes(model, image)
         settings = replace(settings, pixels=tuple(str(image.name) for image in images))
         places = _find_places(model, part)
-        weights = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
-        with self._large if weights > PARALLEL_WEIGHT_BYTES else contextlib.nullcontext():
+        with self._large if is_large(model) else contextlib.nullcontext():
             if part.on_cpu:
                 build = cpu_build(model, folder)
             else:
-                self.builds += 1
                 build = self.target.stage(model, settings, folder)
                 build.stage = _with_pixels(build.stage, settings.pixels)
             deployment.builds.append(build)
             try:
-                compiled = build.compile(min(allow_seconds(part, weights), self.remaining()))
+                compiled = build.compile(min(allow_seconds(part, _count_weight_bytes(model)), self.remaining()))
             except BuildError as error:
                 blamed = ((places.get(index), reason) for index, reason in error.nodes.items())
                 deployment.blamed = {part.nodes[place]: reason for place, reason in blamed if place is not None}
@@ -154,6 +173,15 @@ class BuildPool:
     def _close_all(self) -> None:
         for deployment in list(self._open):
             deployment.close()
+
+
+def is_large(model: ir.Model) -> bool:
+    """Whether memory is too short to work on this model twice at a time."""
+    return _count_weight_bytes(model) > PARALLEL_WEIGHT_BYTES
+
+
+def _count_weight_bytes(model: ir.Model) -> int:
+    return sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
 
 
 def _with_pixels(stage: Stage, images: Collection[str]) -> Stage:

@@ -1,7 +1,10 @@
 """Finds the envelope of a verdict: how far beyond the samples an input may be."""
 
+import contextlib
 import logging
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,13 +14,13 @@ from npuport.graph.ir.tables import count_table_rows
 from npuport.graph.ir.values import dtype
 from npuport.parity.checks.tally import QUIETEST
 from npuport.parity.gate import compare
-from npuport.parity.limits import FEWEST_SAMPLES
+from npuport.parity.limits import FEWEST_SAMPLES, Limits
 from npuport.parity.state import drift
 from npuport.porting.building.compiled import CompiledPlan
 from npuport.porting.building.context import BucketContext
 from npuport.porting.building.figures import uses_fp16_arithmetic
 from npuport.porting.plan import Extreme
-from npuport.porting.probes.aging import age_state
+from npuport.porting.probes.aging import AgedState, age_state
 from npuport.porting.probes.extremes import LOUDEST, Extremes, Probe, Probes
 from npuport.reference.cases import Case, make_case
 
@@ -32,17 +35,41 @@ AGED_STEPS = 8
 log = logging.getLogger(__name__)
 
 
-def find_envelope(
-    context: BucketContext, deployment: CompiledPlan, cases: Sequence[Case], beyond: Collection[Extreme]
-) -> Envelope:
-    """`cases` are those of all buckets. The probes are made from the job's, and run on its deployment.
+class EnvelopeSearch:
+    """`cases` are those of all buckets. The probes are made from the cases of the context's own bucket."""
 
-    `beyond` has the probes that take the model out of fp16's range on a device, whatever they give here.
-    """
-    prober = _Prober(context, deployment, Probes(context, cases))
-    inputs = prober.find_signal_ranges(beyond) | prober.find_mask_ranges() | prober.find_integer_ranges()
-    inputs |= prober.find_state_ranges(cases) if context.state else {}
-    return Envelope(inputs=inputs, finite_outputs=_find_finite_outputs(cases))
+    def __init__(self, context: BucketContext, cases: Sequence[Case]) -> None:
+        self._context, self.cases, self.probes = context, cases, Probes(context, cases)
+        self._answered: dict[str, Case] = {}
+
+    def prepare(self) -> None:
+        """Run the original on the probes that every model gets. This needs no build."""
+        first = [self.probes.at_gain(gain) for gain in (LOUDER[0], QUIETER[0])] if self.probes.signals else []
+        for probe in first:
+            with contextlib.suppress(NpuportError):
+                self.make_case(probe)
+        self.aged  # noqa: B018
+
+    def find(self, deployment: CompiledPlan, limits: Limits, beyond: Collection[Extreme]) -> Envelope:
+        """`beyond` has the probes that take the model out of fp16's range on a device, whatever they give here."""
+        prober = _Prober(replace(self._context, limits=limits), deployment, self)
+        inputs = prober.find_signal_ranges(beyond) | prober.find_mask_ranges() | prober.find_integer_ranges()
+        inputs |= prober.find_state_ranges(self.aged, self.cases) if self.aged else {}
+        return Envelope(inputs=inputs, finite_outputs=_find_finite_outputs(self.cases))
+
+    def make_case(self, probe: Probe) -> Case:
+        if probe.name not in self._answered:
+            reference, scratch = self._context.reference, self._context.pool.scratch
+            self._answered[probe.name] = make_case(probe.name, probe.inputs, reference, scratch)
+        return self._answered[probe.name]
+
+    @cached_property
+    def aged(self) -> AgedState | None:
+        try:
+            return age_state(self._context) if self._context.state else None
+        except NpuportError as error:
+            log.debug("The state could not be aged: %s", error)
+            return None
 
 
 def _find_finite_outputs(cases: Sequence[Case]) -> tuple[str, ...]:
@@ -63,8 +90,9 @@ def _widen(seen: Extremes, louder: float, quieter: float) -> InputRange:
 
 
 class _Prober:
-    def __init__(self, context: BucketContext, deployment: CompiledPlan, probes: Probes) -> None:
-        self._context, self._deployment, self._probes = context, deployment, probes
+    def __init__(self, context: BucketContext, deployment: CompiledPlan, search: EnvelopeSearch) -> None:
+        self._context, self._deployment = context, deployment
+        self._probes, self._make_case = search.probes, search.make_case
 
     def find_signal_ranges(self, beyond: Collection[Extreme]) -> dict[str, InputRange]:
         probes = self._probes
@@ -121,14 +149,9 @@ class _Prober:
                 ranges[name] = InputRange(low=low, high=high)
         return ranges
 
-    def find_state_ranges(self, cases: Sequence[Case]) -> dict[str, InputRange]:
+    def find_state_ranges(self, aged: AgedState, cases: Sequence[Case]) -> dict[str, InputRange]:
         """Only a state that grows beyond the steps that the gate has seen has a range."""
         context = self._context
-        try:
-            aged = age_state(context)
-        except NpuportError as error:
-            log.debug("The state could not be aged: %s", error)
-            return {}
         samples = [case.inputs() for case in context.cases[:AGED_STEPS] if case.shapes == context.cases[0].shapes]
 
         def holds(gain: int) -> bool:
@@ -156,7 +179,7 @@ class _Prober:
         others = [case for case in context.cases if case is not probe.base][: FEWEST_SAMPLES - 1]
         try:
             try:
-                case = make_case(probe.name, probe.inputs, context.reference, context.pool.scratch)
+                case = self._make_case(probe)
             except InputError:
                 return None
             comparison = compare(

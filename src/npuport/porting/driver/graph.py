@@ -1,7 +1,7 @@
 """Takes one graph of a model through the loop, bucket by bucket."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import onnx_ir as ir
 from npuport.bundle.manifest import Bucket, Envelope, Graph, OpenShape, Padding
 from npuport.errors import InputError, PortError
 from npuport.graph.decoding_tail import find_decoding_tail
-from npuport.graph.simplify.prepare import prepare
+from npuport.graph.simplify.prepare import Prepared, prepare
 from npuport.parity.gate import Comparison
 from npuport.parity.limits import Limits
 from npuport.parity.record import GraphParity
@@ -26,7 +26,7 @@ from npuport.porting.building.nodes import keep_on_cpu, matching
 from npuport.porting.building.pool import BuildPool
 from npuport.porting.driver.buckets import MAX_BUCKETS, InputShapes, choose_buckets, opened
 from npuport.porting.driver.coverage import checked_sizes, fixed_cases, open_cases, padded_cases
-from npuport.porting.driver.envelope import find_envelope
+from npuport.porting.driver.envelope import EnvelopeSearch
 from npuport.porting.driver.io import checked_state, find_constants, input_ports, output_ports
 from npuport.porting.driver.padding import PaddingTrial
 from npuport.porting.driver.pieces import refuse_pieces
@@ -48,6 +48,9 @@ from npuport.reference.model import Reference
 from npuport.sources import Source
 from npuport.sources.ports import quoted
 from npuport.targets.protocol import Support
+
+OnVerified = Callable[[BucketContext, Plan], None]
+"""It is told the plan of a graph's last bucket, before the steps that leave that plan as it is."""
 
 log = logging.getLogger(__name__)
 
@@ -74,10 +77,16 @@ class GraphFailure(PortFailure):
 
 
 def port_graph(
-    graph: GraphSpec, reference: Reference, settings: GraphSettings, pool: BuildPool, stored: GraphPlan | None
+    graph: GraphSpec,
+    reference: Reference,
+    settings: GraphSettings,
+    pool: BuildPool,
+    stored: GraphPlan | None,
+    on_verified: OnVerified,
 ) -> PortedGraph:
     """If its quantized or fused operators fail in their standard forms, the graph is tried as it is."""
-    driver = _GraphDriver(graph, reference, settings, pool, stored, standard=stored.standard if stored else True)
+    make_driver = partial(_GraphDriver, graph, reference, settings, pool, on_verified)
+    driver = make_driver(stored, standard=stored.standard if stored else True)
     try:
         return driver.port()
     except GraphFailure as failure:
@@ -86,7 +95,7 @@ def port_graph(
         note = f"Its quantized and fused operators stay as they are. {str(failure).splitlines()[0]}"
         log.info("%s", note)
         try:
-            ported = _GraphDriver(graph, reference, settings, pool, None, standard=False).port()
+            ported = make_driver(None, standard=False).port()
         except GraphFailure:
             raise failure from None
     return replace(ported, warnings=[*ported.warnings, note])
@@ -99,10 +108,11 @@ class _GraphDriver:
         reference: Reference,
         settings: GraphSettings,
         pool: BuildPool,
+        on_verified: OnVerified,
         stored: GraphPlan | None,
         standard: bool,
     ) -> None:
-        self._standard, self.has_standard_forms = standard, False
+        self._standard, self.has_standard_forms, self._on_verified = standard, False, on_verified
         self._spec, self._reference, self._settings, self._pool, self._stored = spec, reference, settings, pool, stored
         self._constants = find_constants(spec.source, stored)
         free = [port for port in spec.source.inputs if port.name not in self._constants]
@@ -181,18 +191,24 @@ class _GraphDriver:
         )
         builds: list[VerifiedBuild] = []
         buckets: list[Bucket] = []
+        envelope = None
         for shapes, own in zip(sizes, cases, strict=True):
             if builds:
                 builds[-1].deployment.close()
             if len(sizes) > 1:
                 log.info("Preparing bucket %d of %d", len(builds) + 1, len(sizes))
                 log.debug("Its input shapes are %s", shapes)
-            plan, verified, context = self._port_bucket(plan, dict(shapes), own)
+            prepared, context = self._prepare_bucket(shapes, own, plan.state)
+            if context.takes_user_inputs and len(builds) == len(sizes) - 1:
+                envelope = EnvelopeSearch(context, [case for each in cases for case in each])
+                context = replace(context, while_building=envelope.prepare)
+            plan, verified = self._port_bucket(plan, dict(shapes), prepared, context)
             builds.append(verified)
             stages = tuple(build.stage for build in verified.deployment.builds)
             buckets.append(
                 Bucket(shapes=dict(shapes), stages=stages, **dict(figures(verified.deployment, context.macs)))
             )
+        self._on_verified(context, verified.deployment.plan)
         graph = Graph(
             inputs=input_ports(cases[0][0], sizes),
             outputs=output_ports(list(cases[0][0].expected()), buckets),
@@ -202,13 +218,11 @@ class _GraphDriver:
             gated_in_parts=self._reference.selection is not None,
             **buckets[-1].model_dump(exclude={"shapes", "stages"}),
         )
-        if context.takes_user_inputs:
-            every = [case for own in cases for case in own]
+        if envelope:
             beyond = {extreme for each in builds for extreme in each.deployment.plan.beyond_fp16}
-            envelope = find_envelope(
-                replace(context, limits=verified.limits or limits), verified.deployment, every, beyond
+            graph = graph.model_copy(
+                update={"envelope": envelope.find(verified.deployment, verified.limits or limits, beyond)}
             )
-            graph = graph.model_copy(update={"envelope": envelope})
         warnings = [
             f'"{name}" steers the model and is the same in all samples, so it is built in as {value}.'
             for name, value in plan.constants.items()
@@ -230,10 +244,9 @@ class _GraphDriver:
             )
         return PortedGraph(graph, plan, builds, cases, _parity(builds, limits), warnings, context)
 
-    def _port_bucket(
-        self, so_far: GraphPlan, shapes: dict[str, OpenShape], cases: Sequence[Case]
-    ) -> tuple[GraphPlan, VerifiedBuild, BucketContext]:
-        """One more bucket, and the graph's plan with that bucket's added."""
+    def _prepare_bucket(
+        self, shapes: Mapping[str, OpenShape], cases: Sequence[Case], state: Mapping[str, str]
+    ) -> tuple[Prepared, BucketContext]:
         spec, settings, pool, selection = self._spec, self._settings, self._pool, self._reference.selection
         outputs = (*(spec.outputs or spec.source.outputs), *selection.tensors) if selection else spec.outputs
         prepared = prepare(spec.source.path, shapes, self._constants, outputs, standard=self._standard)
@@ -246,7 +259,7 @@ class _GraphDriver:
             reference=self._reference,
             limits=settings.limits,
             pool=pool,
-            state=so_far.state,
+            state=state,
             allow_cpu=settings.allow_cpu,
             options=settings.precision,
             takes_user_inputs=spec.keep_original,
@@ -254,6 +267,13 @@ class _GraphDriver:
             quantized=spec.source.quantized,
             ranges=prepared.ranges,
         )
+        return prepared, context
+
+    def _port_bucket(
+        self, so_far: GraphPlan, shapes: dict[str, OpenShape], prepared: Prepared, context: BucketContext
+    ) -> tuple[GraphPlan, VerifiedBuild]:
+        """One more bucket, and the graph's plan with that bucket's added."""
+        spec, settings, pool = self._spec, self._settings, self._pool
 
         def ending_in(plan: Plan) -> GraphPlan:
             before, after = prepared.nodes_before, prepared.nodes_after
@@ -278,7 +298,7 @@ class _GraphDriver:
             verified = with_plugins(context, verified)
         except PortFailure as failure:
             raise GraphFailure(failure, ending_in(failure.plan), context) from None
-        return ending_in(verified.deployment.plan), verified, context
+        return ending_in(verified.deployment.plan), verified
 
     def _find_state(self, case: Case) -> dict[str, str]:
         inputs = {name: array for name, array in case.inputs().items() if name not in self._constants}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from npuport.arrays import Tensors
 from npuport.errors import PortError
 from npuport.graph.partition import connected
 from npuport.graph.precision.fp16.exponents import Exponents, choose
@@ -69,17 +70,18 @@ def keep_within_fp16(context: BucketContext, plan: Plan) -> Plan:
     probes = Probes(context, context.cases) if context.takes_user_inputs else None
     gains: dict[Extreme, float] = {"loud": LOUDEST, "silent": 0} if probes and probes.signals else {}
     extremes = {name: probes.at_gain(gain) for name, gain in gains.items() if probes and name not in plan.beyond_fp16}
+    meter = _Meter(context)
     with contextlib.suppress(PortError):  # The original may refuse a probe.
-        if extremes and not _measure(context, plan, [*cases, *extremes.values()])[2]:
+        if extremes and not meter.measure(plan, [*cases, *extremes.values()])[2]:
             return plan
     where, beyond = "on the samples", []
-    best = _repair(context, plan, cases, where)
+    best = _repair(context, meter, plan, cases, where)
     for name, probe in extremes.items():
         with contextlib.suppress(PortError):
-            if not _measure(context, best, [*cases, probe])[2]:
+            if not meter.measure(best, [*cases, probe])[2]:
                 cases = [*cases, probe]
             elif _is_cheap(
-                context, best, wider := _repair(context, plan, [*cases, probe], f"{where} or {_PROBED[name]}")
+                context, best, wider := _repair(context, meter, plan, [*cases, probe], f"{where} or {_PROBED[name]}")
             ):
                 best, cases, where = wider, [*cases, probe], f"{where} or {_PROBED[name]}"
             else:
@@ -87,10 +89,10 @@ def keep_within_fp16(context: BucketContext, plan: Plan) -> Plan:
     return best.adding(beyond_fp16=beyond)
 
 
-def _repair(context: BucketContext, plan: Plan, cases: Sequence[HasInputs], where: str) -> Plan:
-    nodes, spans, risks = _measure(context, plan, cases)
+def _repair(context: BucketContext, meter: "_Meter", plan: Plan, cases: Sequence[HasInputs], where: str) -> Plan:
+    nodes, spans, risks = meter.measure(plan, cases)
     if (rescaled := _rescaled(plan, nodes, spans, risks, context.lowering.target.has_float32, where)) != plan:
-        plan, risks = rescaled, _measure(context, rescaled, cases)[2]
+        plan, risks = rescaled, meter.measure(rescaled, cases)[2]
     for group in _by_cause(risks):
         plan = keep_in_float32(context, plan, [node for risk in group for node in risk.run], _reason(group, where))
     return plan
@@ -108,23 +110,35 @@ def _spread(cases: Sequence[Case]) -> list[HasInputs]:
     return list(cases[:: -(-len(cases) // MOST_CASES)])
 
 
-def measure_spans(context: BucketContext, plan: Plan, cases: Sequence[HasInputs] | None = None) -> Spans:
-    model = context.lowering.graph(plan)
-    probe = RangeProbe(model, set(names(model.graph)))
-    figures, cases = probe.model.graph.outputs, cases or _spread(context.cases)
-    extremes = probe.extremes(observe(probe.model, figures, cases, context.pool.scratch) if figures else ())
-    return Spans(list(model.graph), extremes)
+def measure_spans(context: BucketContext, plan: Plan) -> Spans:
+    return _Meter(context).find_spans(plan, _spread(context.cases))
 
 
-def _measure(
-    context: BucketContext, plan: Plan, cases: Sequence[HasInputs]
-) -> tuple[list[ir.Node], Spans, list[_Risk]]:
-    """The nodes that would compute in fp16, their spans, and the runs of them that are at risk."""
-    model, wide = context.lowering.graph(plan), {*names(cpu_nodes(context.lowering.parts(plan))), *plan.full_precision}
-    nodes = [node for node in model.graph if node.name not in wide]
-    spans = measure_spans(context, plan, cases) if nodes else Spans([], {})
-    risky = [node for node in nodes if spans.at_risk(node)]
-    return nodes, spans, [_risk([node for node in risky if node in run], spans) for run in connected(risky)]
+class _Meter:
+    """Measures the ranges in plans. Each case runs once in each graph."""
+
+    def __init__(self, context: BucketContext) -> None:
+        self._context = context
+        self._runs: dict[tuple[Rewrite, ...], tuple[RangeProbe, dict[HasInputs, Tensors]]] = {}
+
+    def find_spans(self, plan: Plan, cases: Sequence[HasInputs]) -> Spans:
+        model = self._context.lowering.graph(plan)
+        if plan.rewrites not in self._runs:
+            self._runs[plan.rewrites] = RangeProbe(model, set(names(model.graph))), {}
+        probe, results = self._runs[plan.rewrites]
+        figures, new = probe.model.graph.outputs, [case for case in cases if case not in results]
+        if figures and new:
+            results.update(zip(new, observe(probe.model, figures, new, self._context.pool.scratch), strict=True))
+        return Spans(list(model.graph), probe.extremes(results[case] for case in cases if figures))
+
+    def measure(self, plan: Plan, cases: Sequence[HasInputs]) -> tuple[list[ir.Node], Spans, list[_Risk]]:
+        """The nodes that would compute in fp16, their spans, and the runs of them that are at risk."""
+        lowering = self._context.lowering
+        wide = {*names(cpu_nodes(lowering.parts(plan))), *plan.full_precision}
+        nodes = [node for node in lowering.graph(plan).graph if node.name not in wide]
+        spans = self.find_spans(plan, cases) if nodes else Spans([], {})
+        risky = [node for node in nodes if spans.at_risk(node)]
+        return nodes, spans, [_risk([node for node in risky if node in run], spans) for run in connected(risky)]
 
 
 def _risk(run: Sequence[ir.Node], spans: Spans) -> _Risk:

@@ -38,7 +38,7 @@ class Extremes:
         return max(self.highs[case] - self.centre, self.centre - self.lows[case])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Probe:
     name: str
     base: Case

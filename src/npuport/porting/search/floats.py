@@ -1,15 +1,16 @@
 """The search for a plan in floats: it locates and repairs the faults of a compiler, and widens a thin margin."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from npuport.errors import PortError
 from npuport.porting.building.compiled import CompiledPlan
 from npuport.porting.building.context import BucketContext
 from npuport.porting.building.figures import cpu_nodes, left_on_cpu
 from npuport.porting.building.nodes import describe
-from npuport.porting.building.pool import OutOfTime
+from npuport.porting.building.pool import OutOfTime, is_large
 from npuport.porting.fp16.overflow import keep_within_fp16
 from npuport.porting.fp16.weight_rounding import NARROW, THIN, reduce_rounding_error
 from npuport.porting.plan import Plan, RepairKey
@@ -24,6 +25,8 @@ from npuport.reference.cases import Case
 
 # A second build is kept only if it has this share of the first one's error, since rounding scatters by as much.
 BETTER = 0.8
+
+Built = TypeVar("Built")
 
 log = logging.getLogger(__name__)
 
@@ -64,9 +67,23 @@ def _analyse_ranges(context: BucketContext, plan: Plan) -> tuple[Plan, tuple[str
         return plan, ("ONNX Runtime could not measure this graph's ranges, so fp16 may overflow on a board.",)
 
 
+def _analyse_and_build(
+    context: BucketContext, given: Plan, build: Callable[[BucketContext, Plan], Built]
+) -> tuple[Plan, tuple[str, ...], Built | None]:
+    """Most plans need no repair of their ranges, so the build starts at once. It is None if the plan has changed."""
+    if is_large(context.lowering.prepared):
+        return *_analyse_ranges(context, given), None
+    with context.pool.speculate(lambda pool: build(replace(context, pool=pool), given)) as take:
+        plan, warnings = _analyse_ranges(context, given)
+        if plan != given:
+            return plan, warnings, None
+        context.while_building()
+        return plan, warnings, take()
+
+
 def _try_hint(context: BucketContext, hint: Plan) -> VerifiedBuild | None:
-    plan, warnings = _analyse_ranges(context, context.lowering.supported(hint))
-    deployment = context.deploy(plan)
+    plan, warnings, built = _analyse_and_build(context, context.lowering.supported(hint), BucketContext.deploy)
+    deployment = built or context.deploy(plan)
     if isinstance(result := judge(context, deployment, context.cases), VerifiedBuild):
         return replace(result, warnings=warnings)
     context.pool.discard(deployment)
@@ -91,15 +108,17 @@ class FloatStrategy:
 
     def search(self) -> VerifiedBuild:
         given = self.plan
-        self.plan, warnings = _analyse_ranges(self._context, given)
-        first, verified = self.plan, self._find_passing()
+        self._check_share()
+        log.info("Building for %s", self._context.pool.target.name)
+        self.plan, warnings, built = _analyse_and_build(self._context, given, tune)
+        first, verified = self.plan, self._find_passing(built)
         # A later rewrite may have replaced nodes that were looked after.
         if (warnings or first != given) and verified.deployment.plan.rewrites != first.rewrites:
             self.plan, warnings = _analyse_ranges(self._context, verified.deployment.plan)
             if self.plan != verified.deployment.plan:
                 self._context.pool.discard(verified.deployment)
                 self._before = None
-                verified = self._find_passing()
+                verified = self._find_passing(None)
         return replace(verified, warnings=(*verified.warnings, *warnings))
 
     def propose(self) -> CompiledPlan:
@@ -123,16 +142,17 @@ class FloatStrategy:
     def accept(self, verified: VerifiedBuild) -> VerifiedBuild:
         return verified
 
-    def _find_passing(self) -> VerifiedBuild:
+    def _find_passing(self, built: list[CompiledPlan] | None) -> VerifiedBuild:
         """A first build that passes well needs no search, so all its samples count as held out."""
         context, used = self._context, self._samples.used
         self._check_share()
-        log.info("Building for %s", context.pool.target.name)
+        built = built or tune(context, self.plan)
         # Only a finished build has a layer table, so crashes are repaired before speed is looked at.
-        while (built := tune(context, self.plan))[0].failure:
+        while built[0].failure:
             for other in built[1:]:
                 context.pool.discard(other)
             self.repair(built[0], evaluate(built[0], None))
+            built = tune(context, self.plan)
         self._built = built[0]
         if isinstance(result := judge(context, built[0], context.cases), Evaluation):
             if all(each.plan != self.plan for each in built):

@@ -7,7 +7,6 @@ from typing import Any
 
 from npuport.arrays import Array
 from npuport.isolation import Child, server
-from npuport.targets.rknn.log import ends_in_a_rule
 from npuport.toolchain import Toolchain, ensure
 
 WORKER = Path(__file__).with_name("worker.py")
@@ -31,6 +30,9 @@ class Simulator:
         self._child, self._plugins = Child(WORKER, toolchain.python), plugins
 
     def build(self, source: Path, options: Mapping[str, Any], seconds: float, export: Path | None = None) -> None:
+        # That module imports onnx, which the start of the toolkit must not wait for.
+        from npuport.targets.rknn.log import ends_in_a_rule
+
         files: dict[str, Any] = {"source": str(source), "export": export and str(export)}
 
         def stalled(log: str, silence: float) -> bool:
