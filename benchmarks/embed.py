@@ -67,7 +67,9 @@ def main():
     for count in (10_000, 100_000) if given.memory else ():
         with tempfile.TemporaryDirectory() as folder:
             texts = list_texts(given.data, 1000, (1, 2, 3))
-            Path(folder, "in.txt").write_text("".join(f"{texts[n % 1000][:20]} {n}\n" for n in range(count)), "utf-8")
+            # No two lines are equal, and those of both files are alike in length and in their tokens.
+            lines = (f"{texts[n % 1000][:20]} {' '.join(f'{n:05}')}\n" for n in range(count))
+            Path(folder, "in.txt").write_text("".join(lines), "utf-8")
             command = [sys.executable, "-m", "npuport", "embed", bundle, "-f", f"{folder}/in.txt"]
             peak = subprocess.check_output([sys.executable, "-c", PEAK, *command, "-o", f"{folder}/out.npy"])
             print(f"{len(np.load(f'{folder}/out.npy')):,} lines: {int(peak) / 1024:.1f} MiB")

@@ -20,9 +20,8 @@ log = logging.getLogger(__name__)
 
 def has_images(request: Request) -> bool:
     path = Path(request.samples).expanduser() if isinstance(request.samples, str | Path) else None
-    return bool(
-        path and any(each.suffix.lower() in SUFFIXES for each in (path.rglob("*") if path.is_dir() else [path]))
-    )
+    files = () if not path else path.rglob("[!.]*") if path.is_dir() else [path]
+    return any(each.suffix.lower() in SUFFIXES for each in files)
 
 
 def read_images(request: Request) -> dict[str, Picture] | None:

@@ -37,10 +37,11 @@ class EmbedRecipe:
     def __init__(self, request: Request, towers: Towers) -> None:
         self._request, self._towers = request, towers
         both = bool(towers.text and towers.image)
-        if both and request.samples is not None and not (has_texts(request) or has_images(request)):
+        with_images = bool(towers.image) and (not both or has_images(request))
+        if both and request.samples is not None and not (with_images or has_texts(request)):
             raise InputError("The samples of this model are a folder with images and a .txt file of texts.")
         self._given_texts = read_texts(request, required=not both) if towers.text else None
-        self._given_images = read_images(request) if towers.image and (not both or has_images(request)) else None
+        self._given_images = read_images(request) if with_images else None
         self._texts = self._given_texts or (list_built_in_texts() if towers.text else [])
         self._images = self._given_images or (make_blurred_images() if towers.image else {})
 

@@ -33,11 +33,12 @@ from npuport.runtime.model import Model
 from npuport.sources.models import onnx_file
 from npuport.targets.protocol import Support
 from npuport.tasks.ocr import TextLine, find_lines, read_cut_lines
-from npuport.tasks.ocr.lines import NARROWEST, WIDEST, pad_line, prepare_for_classifier, scale_line
+from npuport.tasks.ocr.lines import NARROWEST, WIDEST, prepare_for_classifier, scale_line
 from npuport.tasks.ocr.regions import cut_tiles, prepare_page, scale_for_detector
 from npuport.tasks.ocr.settings import CHARACTERS, CLASSIFIER, DETECTOR, RECOGNIZER, Network, OcrSettings
 from npuport.tasks.ocr.tiles import GRID
 from npuport.tasks.pictures import pixels_of
+from npuport.tasks.tokens import pad_to
 
 MASK = "mask"
 # At the size that the detector sees, these hold a video frame, a small page, and a scan or a 4:3 photo, each either
@@ -50,6 +51,10 @@ _IN_FLOATS = (
     "With auto, OCR stays in floats: INT8 networks that pass their gates have changed 4% to 6% of the characters. "
     "Pass --precision int8 to try it."
 )
+_IN_INT8 = (
+    "An INT8 detector moves boxes by a pixel, which changes uncertain readings. The gate compares only certain ones. "
+    "Compare this bundle with one in fp16 on many pages."
+)
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +64,8 @@ class OcrRecipe:
         self._request, self._original, self._has_open_axes = request, original, target.has_open_axes
         self._folder = Path(tempfile.mkdtemp(dir=scratch, prefix="ocr-"))
         self._stays_in_floats = precision == "auto" and target.has_fp16 and bool(original.settings.detector)
+        quantizes_detector = precision != "fp16" and bool(original.settings.detector)
+        self._warnings = [_IN_FLOATS if self._stays_in_floats else _IN_INT8] * quantizes_detector
         self._count = 4 if precision == "fp16" or self._stays_in_floats else 16
         recognizer, settings = original.networks[RECOGNIZER], original.settings
         self._characters = read_characters(recognizer.path, request.tokens, recognizer.classes)
@@ -122,7 +129,7 @@ class OcrRecipe:
             task,
             assets,
             self._judge,
-            warnings=[_IN_FLOATS] * self._stays_in_floats,
+            warnings=self._warnings,
             reference=REFERENCE,
             framework="onnxruntime",
         )
@@ -220,7 +227,7 @@ class OcrRecipe:
             for number in range(2 * self._count):
                 values = own[number] if number < len(own) else _join(scaled, number, width - number * width // 100)
                 is_open = not network.sizes[0][1]
-                yield {network.input: pad_line(values, max(values.shape[3], NARROWEST) if is_open else width)}
+                yield {network.input: pad_to(values, max(values.shape[3], NARROWEST) if is_open else width)}
 
 
 def _join(lines: Sequence[Array], first: int, width: int) -> Array:

@@ -8,6 +8,7 @@ from npuport.bundle.manifest import Device
 from npuport.graph.precision.int8.units import Scheme
 from npuport.targets.latency import LatencyModel, Work
 from npuport.targets.ncnn import lowering
+from npuport.targets.ncnn.build import FP16
 from npuport.targets.ncnn.operators.int8 import takes
 
 
@@ -19,7 +20,7 @@ class NcnnSupport:
     has_open_axes = True
     has_onnxruntime = True
     has_int8_weights = True
-    rounding_rules: Sequence[str] = ("fp16",)
+    rounding_rules: Sequence[str] = (FP16,)
     has_plugins = False
     latency: LatencyModel | None = None
     int8 = Scheme(takes, stored=False, rules=("single_step",))

@@ -10,6 +10,7 @@ from npuport.errors import InputError, PortError, require
 from npuport.tasks.interface import Graphs
 from npuport.tasks.ocr.settings import CLASSIFIER, RECOGNIZER, Network
 from npuport.tasks.ocr.tiles import cut_axis, normalize
+from npuport.tasks.tokens import pad_to
 
 # The recognizers are trained on lines that are padded to this width.
 NARROWEST = 320
@@ -28,13 +29,9 @@ def scale_line(line: Array, network: Network, widest: int | None = None) -> Arra
     return normalize(require("cv2", "vision").resize(line, (min(width, widest or width), height)), network)
 
 
-def pad_line(values: Array, width: int) -> Array:
-    return np.pad(values, [(0, 0), (0, 0), (0, 0), (0, width - values.shape[3])])
-
-
 def prepare_for_classifier(line: Array, network: Network) -> Array:
     width = network.sizes[0][1] or NARROWEST
-    return pad_line(scale_line(line, network, width), width)
+    return pad_to(scale_line(line, network, width), width)
 
 
 def turn_upright(model: Graphs, network: Network, lines: Sequence[Array]) -> list[Array]:
@@ -53,7 +50,7 @@ def cut_pieces(values: Array, network: Network) -> Iterator[tuple[Array, slice]]
     for start, kept in cut_axis(length, width):
         # A character may be written just after the line's end.
         stop = width if start + kept.stop == length else kept.stop
-        yield pad_line(values[..., start : start + width], width), slice(kept.start, stop)
+        yield pad_to(values[..., start : start + width], width), slice(kept.start, stop)
 
 
 def read_lines(
