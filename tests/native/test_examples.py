@@ -136,7 +136,7 @@ def test_generate(examples, tmp_path, target):
 
 @pytest.mark.parametrize("target", ["ncnn", "rk3588"])
 def test_ocr(examples, networks, pages, tmp_path, target):  # noqa: F811
-    sizes = {"imgsz": [512, 768], "lengths": [192, 320]} if target == "rk3588" else {}
+    sizes = {"imgsz": [512, 768], "lengths": [192, 384], "exact": True} if target == "rk3588" else {}
     spec = recipes.build_spec(Request(samples=pages, **sizes, **networks), target, "fp16", tmp_path)
     if reference := spec.graphs["detector"].source.eager:
         reference.close()

@@ -9,8 +9,9 @@ import npuport
 from npuport import InputError, recipes
 from npuport.options import Request
 from npuport.recipes.ocr.dictionary import read_characters
+from npuport.recipes.ocr.original import Original, OriginalNetwork
 from npuport.recipes.ocr.spec import DETECTOR_SIZES
-from npuport.tasks.ocr import regions
+from npuport.tasks.ocr import read_image, regions
 from npuport.tasks.ocr.settings import Network
 from npuport.tasks.ocr.tiles import GRID, cut_axis
 from tests.doubles.command_line import cli  # noqa: F401
@@ -80,12 +81,26 @@ def test_the_gate_fails_other_characters(bundle, pages, monkeypatch):
 def test_fixed_sizes_take_masked_tiles_and_pieces_of_lines(networks, pages, tmp_path):
     request = Request(samples=pages, imgsz=[512, 768], lengths=[192, 320], **networks)
     spec = recipes.build_spec(request, "rk3588", "fp16", tmp_path)
-    assert spec.task.settings["detector"]["mask"]
+    assert spec.task.settings["detector"]["mask"] and not spec.task.settings["recognizer"]["mask"]
     with (
         contextlib.closing(spec.graphs["detector"].source.eager),
         npuport.load(publish_on_cpu(spec, tmp_path / "b")) as model,
     ):
         assert read(model, render()) == LINES
+
+
+def test_a_recognizer_whose_readings_depend_on_the_padding_gets_a_mask(networks, tmp_path, monkeypatch):
+    monkeypatch.setattr("npuport.recipes.ocr.spec.find_changed_share", lambda *_: 0.6)
+    spec = recipes.build_spec(Request(networks["recognizer"], task="ocr", lengths=[1280]), "rk3588", "fp16", tmp_path)
+    assert spec.task.settings["recognizer"]["mask"]
+    line = render(LINES[:1], (400, 52))
+    with npuport.load(publish_on_cpu(spec, tmp_path / "b")) as model:
+        (found,) = npuport.ocr(model, line)
+    with contextlib.closing(original := Original({"recognizer": OriginalNetwork(networks["recognizer"])}, {})):
+        (expected,) = read_image(
+            original.graphs, original.settings, read_characters(networks["recognizer"], None, 18710), np.asarray(line)
+        )
+    assert (found.text, found.score) == (LINES[0], pytest.approx(expected.score, abs=1e-4))
 
 
 def test_a_recognizer_alone_reads_lines_on_the_npu(networks, toolkit, tmp_path):

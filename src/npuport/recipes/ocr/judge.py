@@ -70,6 +70,12 @@ def compare_pages(pages: Mapping[str, Picture], expected: Sequence[Sequence[Text
     return TaskParity(samples=len(pages), metrics=metrics, worst=worst, unproven=unproven)
 
 
+def find_changed_share(expected: Sequence[Sequence[TextLine]], found: Sequence[Sequence[TextLine]]) -> float:
+    """The per cent of the characters that differ between two readings of some pages, as the gate counts them."""
+    pairs = [pair for pages in zip(expected, found, strict=True) for pair in pair_lines(*pages)]
+    return 100 * sum(map(count_differences, pairs)) / max(sum(len(_squeeze(line)) for line, _ in pairs), 1)
+
+
 def pair_lines(expected: Sequence[TextLine], found: Sequence[TextLine]) -> list[Pair]:
     """By their places. A line that has no partner is paired with None."""
     left, pairs = list(found), list[Pair]()

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -68,22 +67,6 @@ class OriginalNetwork:
 
     def close(self) -> None:
         self._engine.close()
-
-
-@dataclass(frozen=True)
-class MaskedOriginal:
-    """A detector on the part of its input that a mask leaves, with zeros in the rest of its result."""
-
-    detector: OriginalNetwork
-    mask: str
-
-    def run(self, inputs: Mapping[str, Array]) -> Tensors:
-        image, (height, width) = inputs[self.detector.input], (np.argwhere(inputs[self.mask][0, 0])[-1] + 1) * GRID
-        ((name, scores),) = self.detector.run({self.detector.input: image[..., :height, :width]}).items()
-        return {name: np.pad(scores, [(0, 0), (0, 0), (0, image.shape[2] - height), (0, image.shape[3] - width)])}
-
-    def close(self) -> None:
-        self.detector.close()
 
 
 class Original:

@@ -1,6 +1,5 @@
 """Makes the graphs of an OCR bundle, and their samples from the user's pages."""
 
-import contextlib
 import itertools
 import json
 import logging
@@ -11,41 +10,39 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 
 from npuport.arrays import Array, Runner, Tensors
 from npuport.bundle.manifest import Precision
 from npuport.bundle.paths import reference_name
 from npuport.bundle.task import TaskSpec
-from npuport.errors import InputError, NpuportError
-from npuport.graph.masked_padding import mask_padding
-from npuport.graph.simplify.prepare import prepare
+from npuport.errors import InputError
 from npuport.options import Request
 from npuport.parity.record import TaskParity
 from npuport.porting.driver.buckets import MAX_BUCKETS
 from npuport.porting.spec import GraphSpec, ModelSpec
 from npuport.recipes.ocr.dictionary import read_characters
-from npuport.recipes.ocr.judge import compare_pages, list_pages
-from npuport.recipes.ocr.original import REFERENCE, MaskedOriginal, Original
+from npuport.recipes.ocr.judge import MOST_CHARACTERS, compare_pages, find_changed_share, list_pages
+from npuport.recipes.ocr.masking import mask_detector, mask_recognizer
+from npuport.recipes.ocr.original import REFERENCE, Original
 from npuport.recipes.parts import source_of, stored
-from npuport.reference.onnx import copy_original, open_original
+from npuport.reference.onnx import copy_original
 from npuport.runtime.model import Model
 from npuport.sources.models import onnx_file
 from npuport.targets.protocol import Support
 from npuport.tasks.ocr import TextLine, find_lines, read_cut_lines
-from npuport.tasks.ocr.lines import NARROWEST, WIDEST, prepare_for_classifier, scale_line
+from npuport.tasks.ocr.lines import NARROWEST, WIDEST, feed_line, prepare_for_classifier, scale_line
 from npuport.tasks.ocr.regions import cut_tiles, prepare_page, scale_for_detector
 from npuport.tasks.ocr.settings import CHARACTERS, CLASSIFIER, DETECTOR, RECOGNIZER, Network, OcrSettings
 from npuport.tasks.ocr.tiles import GRID
 from npuport.tasks.pictures import pixels_of
-from npuport.tasks.tokens import pad_to
 
-MASK = "mask"
 # At the size that the detector sees, these hold a video frame, a small page, and a scan or a 4:3 photo, each either
 # way round. Other images take tiles, whose global averages are not the page's.
 DETECTOR_SIZES = ((736, 1312), (1312, 736), (1312, 1312), (1504, 1984), (1984, 1504))
 # The widest holds a line across a printed page. Each step between them saves padding, and costs a copy of the weights.
 LINE_WIDTHS = (320, 640, 960, 1280, 1920)
+# In per cent of the characters. The rest of what the gate allows is for rounding.
+MOST_CHANGED_BY_PADDING = MOST_CHARACTERS[0] / 2
 MOST_LINES_A_PAGE, TYPICAL_LINES = 16, 10
 _IN_FLOATS = (
     "With auto, OCR stays in floats: INT8 networks that pass their gates have changed 4% to 6% of the characters. "
@@ -73,11 +70,19 @@ class OcrRecipe:
         self._pages = list_pages(request, whole=bool(settings.detector))
         log.info("Reading %d images with the original", len(self._pages))
         self._expected: list[list[TextLine]] = []
+        self._pads_lines = self._recognizer.classes_first and self._recognizer.sizes != settings.recognizer.sizes
+        fixed = settings.model_copy(
+            update={"recognizer": settings.recognizer.model_copy(update={"sizes": self._recognizer.sizes})}
+        )
+        padded: list[list[TextLine]] = []
         by_page: list[list[Array]] = []
         for page in self._pages.values():
             places, lines = find_lines(original.graphs, settings, pixels_of(page))
             self._expected.append(read_cut_lines(original.graphs, settings, self._characters, places, lines))
+            if self._pads_lines and not request.exact:
+                padded.append(read_cut_lines(original.graphs, fixed, self._characters, places, lines))
             by_page.append(lines[:: math.ceil(len(lines) / MOST_LINES_A_PAGE) or 1])
+        self._changed_by_padding = find_changed_share(self._expected, padded) if padded else 0
         self._lines = [line for row in itertools.zip_longest(*by_page) for line in row if line is not None]
         if not self._lines:
             raise InputError("The detector finds no text in the samples. Give images like those that it is to read.")
@@ -106,16 +111,15 @@ class OcrRecipe:
         networks, graphs = self._original.networks, {}
         classifier = self._original.settings.classifier
         if self._detector:
-            path, reference = self._mask_detector() or (networks[DETECTOR].path, None)
+            path, reference = self._mask_detector()
             graphs[DETECTOR] = self._make_graph(DETECTOR, path, self._list_tiles(), 1, reference)
         calls = TYPICAL_LINES if self._detector else 1
         if classifier:
             turned = (line[::-1, ::-1].copy() if number % 3 else line for number, line in self._cycle_lines(4))
             feeds = ({classifier.input: prepare_for_classifier(line, classifier)} for line in turned)
             graphs[CLASSIFIER] = self._make_graph(CLASSIFIER, self._end_before_softmax(CLASSIFIER), feeds, calls)
-        graphs[RECOGNIZER] = self._make_graph(
-            RECOGNIZER, self._end_before_softmax(RECOGNIZER), self._list_pieces(), calls
-        )
+        path, reference = self._mask_recognizer()
+        graphs[RECOGNIZER] = self._make_graph(RECOGNIZER, path, self._list_pieces(), calls, reference)
         assets = {name: self._folder / name.replace("/", "-") for name in (CHARACTERS, *map(reference_name, networks))}
         assets[CHARACTERS].write_text(json.dumps(self._characters, ensure_ascii=False), encoding="utf-8")
         for role, network in networks.items():
@@ -142,7 +146,8 @@ class OcrRecipe:
             made.append(f"a page that fits none of the sizes {sizes} is detected in tiles{padded}")
         if self._recognizer.sizes != self._original.settings.recognizer.sizes:
             widths = ", ".join(str(width) for _, width in self._recognizer.sizes)
-            made.append(f"a line is padded to one of the widths {widths}, and a longer one is read in pieces")
+            padded = "" if self._recognizer.mask else ", and a shorter one is padded to the next of them"
+            made.append(f"a line that fits none of the widths {widths} is read in pieces{padded}")
         return compare_pages(self._pages, self._expected, model).model_copy(update={"approximations": tuple(made)})
 
     def _make_graph(
@@ -155,25 +160,28 @@ class OcrRecipe:
         exact = role == DETECTOR
         return GraphSpec(source, calls=calls, pads=False, resizes=False, precision=precision, exact_weights=exact)
 
-    def _mask_detector(self) -> tuple[Path, Runner] | None:
-        """A detector's global averages would see the padding, which moves its boxes enough to change hard readings."""
-        original, path = self._original.networks[DETECTOR], self._folder / "masked.onnx"
+    def _mask_detector(self) -> tuple[Path, Runner | None]:
+        original = self._original.networks[DETECTOR]
         if not self._detector or not self._detector.sizes or original.height or original.width:
-            return None
-        masked = self._detector.model_copy(update={"mask": MASK})
-        pixels = scale_for_detector(prepare_page(pixels_of(next(iter(self._pages.values())))))[: 7 * GRID, : 9 * GRID]
-        feed = next(cut_tiles(pixels, masked.model_copy(update={"sizes": ((10 * GRID, 11 * GRID),)})))[0]
-        with contextlib.suppress(NpuportError):
-            model = prepare(original.path, {original.input: (1, 3, 8 * GRID, 12 * GRID)}, {}, [original.output]).model
-            mask_padding(model, MASK, GRID)
-            ir.save(model, path)
-            with contextlib.closing(open_original(path)) as engine:
-                reference = MaskedOriginal(original, MASK)
-                if np.allclose(engine.run(feed)[original.output], reference.run(feed)[original.output], atol=1e-3):
-                    self._detector = masked
-                    return path, reference
+            return original.path, None
+        pixels = scale_for_detector(prepare_page(pixels_of(next(iter(self._pages.values())))))
+        if masked := mask_detector(original, self._detector, pixels, self._folder / "masked-detector.onnx"):
+            self._detector = masked.network
+            return masked.path, masked.reference
         log.info("The detector's padding cannot be masked, so it is filled with a mirror image of the page")
-        return None
+        return original.path, None
+
+    def _mask_recognizer(self) -> tuple[Path, Runner | None]:
+        """A mask takes time on the device, so only a recognizer whose readings depend on the padding gets one."""
+        path = self._end_before_softmax(RECOGNIZER)
+        if not self._pads_lines or not (self._request.exact or self._changed_by_padding > MOST_CHANGED_BY_PADDING):
+            return path, None
+        if masked := mask_recognizer(path, self._recognizer, self._folder / "masked-recognizer.onnx"):
+            log.info("The recognizer gets a mask of its padding")
+            self._recognizer = masked.network
+            return masked.path, masked.reference
+        log.info("The recognizer's padding cannot be masked")
+        return path, None
 
     def _end_before_softmax(self, role: str) -> Path:
         """The task needs few of the probabilities, and a softmax over a whole dictionary is slow on any target."""
@@ -227,7 +235,7 @@ class OcrRecipe:
             for number in range(2 * self._count):
                 values = own[number] if number < len(own) else _join(scaled, number, width - number * width // 100)
                 is_open = not network.sizes[0][1]
-                yield {network.input: pad_to(values, max(values.shape[3], NARROWEST) if is_open else width)}
+                yield feed_line(values, network, max(values.shape[3], NARROWEST) if is_open else width)
 
 
 def _join(lines: Sequence[Array], first: int, width: int) -> Array:

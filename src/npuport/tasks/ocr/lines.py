@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from npuport.arrays import Array
+from npuport.arrays import Array, Tensors
 from npuport.errors import InputError, PortError, require
 from npuport.tasks.interface import Graphs
 from npuport.tasks.ocr.settings import CLASSIFIER, RECOGNIZER, Network
@@ -42,7 +42,15 @@ def turn_upright(model: Graphs, network: Network, lines: Sequence[Array]) -> lis
     ]
 
 
-def cut_pieces(values: Array, network: Network) -> Iterator[tuple[Array, slice]]:
+def feed_line(values: Array, network: Network, width: int) -> Tensors:
+    """The recognizer's inputs for a scaled line that is at most `width` wide."""
+    feed = {network.input: pad_to(values, width)}
+    if network.mask:
+        feed[network.mask] = (np.arange(width) < max(values.shape[3], NARROWEST)).astype(np.float32)[None, None, None]
+    return feed
+
+
+def cut_pieces(values: Array, network: Network) -> Iterator[tuple[Tensors, slice]]:
     """The recognizer's inputs for a scaled line, each with the columns whose result is kept."""
     length = values.shape[3]
     widths = [width or min(max(length, NARROWEST), WIDEST) for _, width in network.sizes]
@@ -50,7 +58,7 @@ def cut_pieces(values: Array, network: Network) -> Iterator[tuple[Array, slice]]
     for start, kept in cut_axis(length, width):
         # A character may be written just after the line's end.
         stop = width if start + kept.stop == length else kept.stop
-        yield pad_to(values[..., start : start + width], width), slice(kept.start, stop)
+        yield feed_line(values[..., start : start + width], network, width), slice(kept.start, stop)
 
 
 def read_lines(
@@ -61,9 +69,9 @@ def read_lines(
 
     def list_inputs() -> Iterator[dict[str, Array]]:
         for number, line in enumerate(lines):
-            for piece, kept in cut_pieces(scale_line(line, network), network):
-                owners.append((number, kept, piece.shape[3]))
-                yield {network.input: piece}
+            for feed, kept in cut_pieces(scale_line(line, network), network):
+                owners.append((number, kept, feed[network.input].shape[3]))
+                yield feed
 
     texts, scores, last = [""] * len(lines), np.zeros((len(lines), 2)), [0] * len(lines)
     for at, result in enumerate(model.map(list_inputs(), graph=RECOGNIZER)):

@@ -17,7 +17,8 @@ class Network(BaseModel):
     sizes: tuple[tuple[PositiveInt, PositiveInt | None], ...] = ()
     """The height and width of each bucket, the smallest first. With none it takes any size, and with None any width."""
     mask: str | None = None
-    """A detector's second input. For each square of 32 pixels, it is 1 in the page and 0 in the padding."""
+    """A second input, which is 1 in the image and 0 in the padding. A detector's has a value for each square of 32
+    pixels, and a recognizer's for each column."""
     classes_first: bool = False
     """Whether a recognizer's output is (1, classes, frames), as an NPU computes it, and not (1, frames, classes)."""
     mean: tuple[FiniteFloat, ...] = (127.5,)

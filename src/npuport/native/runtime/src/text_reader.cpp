@@ -199,8 +199,13 @@ struct TextReader::State {
     TextLine found = {};
     size_t last = 0, count = 0;
     for (const Tile piece : ocr::cut_axis(scaled.width, size.width)) {
-      const Tensor logits =
-          recognizer.run(model, {{recognizer.input, recognizer.prepare(scaled, piece.start, 0, size)}}, "recognizer");
+      Tensors inputs = {{recognizer.input, recognizer.prepare(scaled, piece.start, 0, size)}};
+      if (!recognizer.mask.empty()) {
+        float* const mask = (inputs[recognizer.mask] = Tensor(Type::float32, {1, 1, 1, size.width})).data<float>();
+        for (int at = 0; at < size.width; ++at)
+          mask[at] = at < std::max(scaled.width - piece.start, ocr::narrowest_line);
+      }
+      const Tensor logits = recognizer.run(model, inputs, "recognizer");
       const size_t classes = characters.size(), frames = logits.size() / std::max<size_t>(classes, 1);
       if (logits.shape().size() != 3 || size_t(logits.shape()[recognizer.classes_first ? 1 : 2]) != classes) {
         fail(Error::input, "characters.json does not fit the recognizer.");
