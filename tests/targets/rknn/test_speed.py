@@ -86,3 +86,11 @@ def test_a_softmax_over_a_vocabulary_runs_on_the_cpu(write_model, make_samples, 
     model = write_model("(float[1,4,16] x) => (y) { m = MatMul(x, w)  y = Softmax(m) }", w=(16, 8200))
     done = npuport.convert(model, target="rk3588", samples=make_samples(2, x=(1, 4, 16)), output=tmp_path / "out")
     assert ([stage.device for stage in done.manifest.stages], done.manifest.accelerated_share) == (["npu", "cpu"], 1)
+
+
+def test_a_saved_pass_does_not_make_its_readers_count_as_slow(write_model, make_samples, tmp_path):
+    middle = """g = GlobalAveragePool(a)  s = Sigmoid(g)  p = Mul(a, s)  r = Add(a, p)
+        u = Resize<mode="nearest">(r, , twice)  t = ConvTranspose<strides=[2,2]>(u, up)  z = Add(t, offset)"""
+    weights = {"twice": np.float32([1, 1, 2, 2]), "up": (8, 8, 2, 2), "offset": (1, 8, 1, 1)}
+    rules = ["residual_gate", "affine_into_transposed"]
+    assert convert(write_model, make_samples, tmp_path, (1, 8, 32, 32), middle, **weights) == (0, rules)

@@ -39,4 +39,11 @@ def _rewrite(b: Builder, node: ir.Node) -> ir.Value:
     return b.op("Mul", x, b.op("Add", gate, b.like(1, x)))
 
 
-RULE = Rule("residual_gate", "added 1 to a gate, in the place of adding a whole tensor", ("Add",), _check, _rewrite)
+RULE = Rule(
+    "residual_gate",
+    "added 1 to a gate, in the place of adding a whole tensor",
+    ("Add",),
+    _check,
+    _rewrite,
+    saves_pass=True,
+)

@@ -24,5 +24,7 @@ class Rule:
     rewrite: Callable[[Builder, ir.Node], ir.Value | Sequence[ir.Value | None]]
     last_resort: bool = False
     """The result is slow on an NPU that takes the node as it is, so other repairs are tried first."""
+    saves_pass: bool = False
+    """The result makes one pass fewer over a whole tensor, so as a speed rule it is applied wherever it can be."""
     difference: str | None = None
     """Where the result is not the original's, as a sentence."""

@@ -55,7 +55,8 @@ def faster(lowering: Lowering, plan: Plan, slow: Callable[[ir.Node], bool]) -> P
         near = {
             node.name
             for node in lowering.graph(plan).graph
-            if node.op_type in RULES[rule].op_types and (slow(node) or any(map(slow, producers(node))))
+            if node.op_type in RULES[rule].op_types
+            and (RULES[rule].saves_pass or slow(node) or any(map(slow, producers(node))))
         }
         if near and (nodes := [name for name in lowering.matches(plan, rule) if name in near]):
             plan = lowering.rewritten(plan, rule, nodes, "the compiler's layer table shows that it is faster")

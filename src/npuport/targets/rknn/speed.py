@@ -29,6 +29,8 @@ SPEED_RULES: tuple[str, ...] = (
     "max_by_halves",
     "tile_as_concat",
     "residual_gate",
+    "affine_into_conv",
+    "affine_into_transposed",
     "wide_transpose",
     "fewer_axes",
 )
@@ -47,11 +49,6 @@ def slow(node: ir.Node) -> bool:
         return forecast(node, before, after)
     # The compiler crashes on much arithmetic with six axes, and gets some wrong.
     return len(after) > 5
-
-
-def may_speed_up(node: ir.Node) -> bool:
-    """Whether a speed rule is worth trying: the node would go to the CPU, or is a pass that a rule can save."""
-    return slow(node) or (node.op_type == "Add" and RULES["residual_gate"].check(node) is None)
 
 
 def _as_for(rule: str) -> Callable[[ir.Node, Shape, Shape], bool]:

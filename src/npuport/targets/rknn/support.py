@@ -11,7 +11,7 @@ from npuport.operators.registry import is_custom
 from npuport.runtime.rockchip.chips import CHIPS
 from npuport.targets.latency import LatencyModel, Work
 from npuport.targets.rknn.int8 import INT8_ONLY_SCHEME, SCHEME
-from npuport.targets.rknn.speed import SPEED_RULES, may_speed_up
+from npuport.targets.rknn.speed import SPEED_RULES, slow
 from npuport.targets.rknn.timing.forecast import forecast_work
 from npuport.targets.rknn.timing.rates import find_array_size, find_latency_model
 
@@ -112,7 +112,7 @@ class RknnSupport:
         return None
 
     def slow(self, node: ir.Node) -> bool:
-        return may_speed_up(node)
+        return slow(node)
 
     def forecast_work(self, nodes: Sequence[ir.Node], dtype: str) -> list[Work]:
         return list(forecast_work(nodes, dtype, find_array_size(self.name, dtype)))

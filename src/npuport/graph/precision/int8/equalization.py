@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from npuport.arrays import Array
 from npuport.errors import InputError
+from npuport.graph.ir.affine import per_channel
 from npuport.graph.ir.builder import Builder
 from npuport.graph.ir.cleanup import tidy
 from npuport.graph.ir.editing import set_input
@@ -160,7 +161,7 @@ def _is_layer(node: ir.Node) -> bool:
     if dtype(node.outputs[0]) != "float32" or not shape(node.inputs[0]) or is_constant(node.inputs[0]):
         return False
     if node.op_type == "BatchNormalization":
-        return gptq.per_channel(node, node.inputs[0]) is not None  # type: ignore[arg-type]
+        return per_channel(node, node.inputs[0]) is not None  # type: ignore[arg-type]
     return node.op_type == "Conv" and gptq.is_layer(node)
 
 
