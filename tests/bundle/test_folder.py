@@ -39,8 +39,8 @@ def test_what_is_not_a_bundle(tmp_path):
 
 
 def test_the_version_is_read_before_the_schema(tmp_path):
-    (tmp_path / "manifest.json").write_text('{"format_version": 6}')
-    with pytest.raises(InputError, match="format version 6, and this npuport reads versions up to 5"):
+    (tmp_path / "manifest.json").write_text('{"format_version": 7}')
+    with pytest.raises(InputError, match="format version 7, and this npuport reads versions up to 6"):
         read_bundle(tmp_path)
 
 

@@ -169,4 +169,9 @@ def test_a_timm_model_brings_its_preprocessing_and_labels(repository, monkeypatc
     monkeypatch.setitem(sys.modules, "timm.data", SimpleNamespace())
     model, defaults = fetch("hf:owner/name", False, tmp_path)
     assert (model.module, defaults.kind, defaults.labels) == (module, "classify", ("tench", "n02"))
-    assert [defaults.picture[key] for key in ("crop_from", "mean", "std")] == [235, (127.5,), (63.75,)]
+    assert [defaults.picture[key] for key in ("crop_from", "crop_rounds", "mean", "std")] == [
+        235,
+        True,
+        (127.5,),
+        (63.75,),
+    ]

@@ -1,4 +1,4 @@
-"""What format versions 1 to 5 wrote must open in every later release. These files are never made again."""
+"""What format versions 1 to 6 wrote must open in every later release. These files are never made again."""
 
 import json
 from pathlib import Path
@@ -21,6 +21,7 @@ WITH_PROGRAMS = Path(__file__).with_name("version_2") / "bundle"
 WITH_PIXELS = Path(__file__).with_name("version_3") / "bundle"
 WITH_SHARED_FILE = Path(__file__).with_name("version_4") / "bundle"
 WITH_CACHED_DECODER = Path(__file__).with_name("version_5") / "whisper"
+WITH_ROUNDED_CROP = Path(__file__).with_name("version_6") / "bundle"
 
 
 def test_the_bundle_gives_its_golden_answers():
@@ -51,6 +52,15 @@ def test_the_bundle_whose_buckets_share_a_file_gives_its_golden_answers(toolkit)
     manifest = read_bundle(WITH_SHARED_FILE).manifest
     assert (manifest.format_version, [stage.file for stage in manifest.stages]) == (4, ["main.0.rknn"] * 2)
     assert npuport.verify(WITH_SHARED_FILE).verdict == "pass"
+
+
+def test_the_bundle_with_a_rounded_crop_cuts_where_torchvision_does():
+    """Of 7 columns it takes 2 to 5. With the columns 1 to 4, the score would be 0.825."""
+    with npuport.load(WITH_ROUNDED_CROP) as model:
+        best = npuport.classify(model, (np.arange(84).reshape(4, 7, 3) * 37 % 256).astype(np.uint8))[0]
+        assert (model.manifest.format_version, best.label, best.score) == (6, "right", pytest.approx(0.879, abs=0.002))
+        assert "crop_rounds" not in model.manifest.task.picture.model_copy(update={"crop_rounds": False}).model_dump()
+    assert npuport.verify(WITH_ROUNDED_CROP).verdict == "pass"
 
 
 @pytest.mark.parametrize(("target", "plan"), [("ncnn", BUNDLE), ("rk3588", STORED / "rk3588.plan.json")])

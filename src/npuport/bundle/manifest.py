@@ -10,9 +10,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 from npuport.bundle.task import TaskSpec
 from npuport.errors import MissingError
 
-# Version 2 adds programs, 3 wires of pixels and the fills of padding, 4 files for several buckets, and 5 cached
-# decoders. A bundle has the lowest version that describes it, so older runtimes keep reading the rest.
-FORMAT_VERSIONS = (1, 2, 3, 4, 5)
+# Version 2 adds programs, 3 wires of pixels and the fills of padding, 4 files for several buckets, 5 cached decoders,
+# and 6 rounded crops and a text recognizer's mask. A bundle has the lowest version that describes it, so older runtimes
+# keep reading the rest.
+FORMAT_VERSIONS = (1, 2, 3, 4, 5, 6)
 
 Device = Literal["npu", "ncnn", "cpu"]
 Precision = Literal["fp16", "int8", "auto"]
@@ -322,6 +323,8 @@ class Graph(Figures):
 def choose_format_version(graphs: Collection[Graph], task: TaskSpec | None = None) -> int:
     """A runtime of version 1 ignores fields that it does not know, so it must refuse a bundle that needs them."""
     stages = [stage for graph in graphs for bucket in graph.buckets for stage in bucket.stages]
+    if task and ((task.picture and task.picture.crop_rounds) or task.settings.get("recognizer", {}).get("mask")):
+        return 6
     if task and task.settings.get("step"):
         return 5
     if any(stage.dynamic for stage in stages):

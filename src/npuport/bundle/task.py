@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, FiniteFloat, PositiveInt, SerializerFunctionWrapHandler, model_serializer
 
 # Pillow's filters, in its order; then OpenCV's INTER_LINEAR, which does not smooth an image that it shrinks.
 Resample = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming", "linear"]
@@ -23,6 +23,8 @@ class PicturePreparation(_Record):
     """Each is a height and a width. An image takes the one nearest its own."""
     crop_from: tuple[PositiveInt, PositiveInt] | PositiveInt | None = None
     """Resize to this height and width, or this shorter side, and cut out the center. Null stretches to the size."""
+    crop_rounds: bool = False
+    """Whether the crop's offset is rounded half to even, as torchvision does, and not down, as transformers does."""
     letterbox: Literal["corner", "centre"] | None = None
     """Keep the image's proportions, put it at the top left or in the center, and pad with gray 114."""
     resample: Resample = "bilinear"
@@ -31,6 +33,11 @@ class PicturePreparation(_Record):
     mean: tuple[FiniteFloat, ...] = (0.0,)
     """It is in 0..255 pixel units and in the model's channel order, as `std` is."""
     std: tuple[FiniteFloat, ...] = (1.0,)
+
+    @model_serializer(mode="wrap")
+    def _leave_out_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A runtime before format version 6 refuses `crop_rounds`."""
+        return {name: value for name, value in serialize(self).items() if name != "crop_rounds" or value}
 
 
 class SoundPreparation(_Record):

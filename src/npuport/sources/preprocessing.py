@@ -208,6 +208,8 @@ def _picture(
     if fields.get("crop_from") and fields["sizes"] != published:
         log.warning("The size is not the one in the model's config, so images are stretched to it, not cropped.")
         fields["crop_from"] = None
+    if not fields.get("crop_from"):
+        fields.pop("crop_rounds", None)
     return PicturePreparation(**_scaled(request, fields))
 
 

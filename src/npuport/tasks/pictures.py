@@ -87,7 +87,8 @@ def place(size: tuple[int, ...], preparation: PicturePreparation) -> Placement:
         resized = (resized * height // min(height, width), resized * width // min(height, width))
     if resized[0] * resized[1] > MAX_PICTURE_PIXELS:
         raise InputError(f"An image of {width}×{height} is too narrow to resize by its shorter side.")
-    top, left = -((resized[0] - canvas[0]) // 2), -((resized[1] - canvas[1]) // 2)
+    to_offset = round if preparation.crop_rounds else math.floor
+    top, left = (-to_offset((whole - side) / 2) for whole, side in zip(resized, canvas, strict=True))
     if preparation.letterbox:
         ratio, centred = min(canvas[0] / height, canvas[1] / width), preparation.letterbox == "centre"
         whole = round if centred else int  # as Ultralytics and YOLOX do

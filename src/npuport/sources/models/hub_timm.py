@@ -46,6 +46,7 @@ def _read_preprocessing(config: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "sizes": (tuple(size),),
         "crop_from": whole[0] if by_shorter_side else whole,
+        "crop_rounds": True,
         "resample": resample if resample in get_args(Resample) else "bicubic",
         "channels": channels,
         **{key: tuple(round(255 * value, 6) for value in config[key]) for key in ("mean", "std")},

@@ -35,7 +35,9 @@ def _ultralytics(metadata: Mapping[str, str]) -> Defaults:
     labels, task = _labels(ast.literal_eval(metadata["names"])), metadata.get("task", "detect")
     size = tuple(map(int, json.loads(metadata["imgsz"]))) if "imgsz" in metadata else None
     if task == "classify" and size:
-        return Defaults("classify", {**UNIT, "sizes": (size,), "crop_from": min(size)}, labels=labels)
+        return Defaults(
+            "classify", {**UNIT, "sizes": (size,), "crop_from": min(size), "crop_rounds": True}, labels=labels
+        )
     if "RTDETR" in (metadata.get("head", "") + metadata.get("description", "")).replace("-", "").upper():
         return _detector("rtdetr", size, labels, resample="linear")
     # YOLOv5's own repository records no task.

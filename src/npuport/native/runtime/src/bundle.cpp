@@ -16,7 +16,7 @@
 namespace npuport {
 namespace {
 
-constexpr int newest_format = 5;
+constexpr int newest_format = 6;
 
 // Mapped, so that a small board never holds a model's weights twice in memory that it cannot take back.
 File mapped(const std::string& path) {
