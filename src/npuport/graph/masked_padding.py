@@ -99,14 +99,22 @@ def _clear_padding(
             node.replace_input_with(0, cleared[x])
         if averages:
             readers, after = list(node.outputs[0].uses()), Builder(following, "share")
-            share = after.reshape(after.op("GlobalAveragePool", coarsest or mask), [1])
-            mean = after.op("Div", node.outputs[0], share)
+            mean = after.op("Div", node.outputs[0], _compute_share(after, mask, coarsest))
             for reader, index in readers:
                 reader.replace_input_with(index, mean)
     for place, (old, end) in enumerate(zip(list(graph.outputs), ends, strict=True)):
         graph.outputs[place] = new = end.outputs[0]
         old.name, new.name = f"{old.name}/unmasked", old.name
     tidy(model)
+
+
+def _compute_share(b: Builder, mask: ir.Value, coarsest: ir.Value | None) -> ir.Value:
+    """The part of a tensor that is not padding."""
+    if coarsest:
+        return b.reshape(b.op("GlobalAveragePool", coarsest), [1])
+    # A long line's sum of ones has less rounding error in fp16 than their average.
+    count = b.reshape(b.op("ReduceSum", mask, b.ints([2, 3])), [1])
+    return b.op("Div", count, b.cast(b.op("Size", mask), np.float32))
 
 
 def _make_dynamic(model: ir.Model, last_axes: Sequence[str]) -> None:
