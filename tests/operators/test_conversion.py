@@ -45,7 +45,7 @@ def test_operators_with_constants_and_several_outputs(convert, tmp_path, target,
         assert stages_of(done) == [("ncnn",), ("cpu", "Mix"), ("ncnn", "Mix", "ArgMax")]
     else:
         assert stages_of(done, "plugin_stages") == [("npu", "Mix", "Mix", "ArgMax")]
-    assert done.parity.evidence.reference.endswith("unoptimised, with reference.py for Mix")
+    assert done.parity.evidence.reference.endswith("unoptimized, with reference.py for Mix")
     shutil.rmtree(tmp_path / "Mix")
     assert npuport.verify(done.path, feeds[12:]).passed
 

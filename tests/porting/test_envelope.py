@@ -78,7 +78,7 @@ def test_the_command_warns_and_with_strict_writes_nothing(convert, cli, tmp_path
     assert status == 0 and errors.startswith('warning: Input "x"') and (tmp_path / "a/loud.npz").exists()
     status, _, errors = cli("run", done.path, tmp_path / "loud.npz", "-o", tmp_path / "b", "--strict")
     assert status == 2 and errors.startswith("error: ") and not (tmp_path / "b/loud.npz").exists()
-    assert "Checked for x from" in cli("inspect", done.path)[1]
+    assert "It was checked for x from" in cli("inspect", done.path)[1]
 
     manifest = json.loads((done.path / "manifest.json").read_text())
     del manifest["graphs"]["main"]["envelope"]  # As an earlier release wrote it.

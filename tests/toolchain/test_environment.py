@@ -49,7 +49,7 @@ def test_a_set_up_takes_cpu_torch_and_touches_only_its_own_environment(tmp_path,
     assert subprocess.check_output([toolchain.python, "-I", "-c", "import torch; print(torch.BUILD)"]) == b"cpu\n"
     notice = next(record for record in caplog.records if record.name.startswith("npuport"))
     assert notice.levelno == logging.WARNING
-    assert all(part in notice.getMessage() for part in ("rknn-toolkit2 2.5.0", "GB", "Rockchip's licence"))
+    assert all(part in notice.getMessage() for part in ("rknn-toolkit2 2.5.0", "GB", "Rockchip's license"))
     monkeypatch.setattr(environment, "build", None)
     assert ensure("2.5.0") == toolchain
 

@@ -44,7 +44,7 @@ def describe_onnx(paths: Iterable[Path], operators: Sequence[Operator]) -> str:
     """What answers for these files."""
     domains = {each.domain for path in paths for each in read_graph(path).opset_import} if operators else ()
     names = sorted(each.package.name for each in operators if each.domain in domains)
-    return "the ONNX model in ONNX Runtime, unoptimised" + "".join(f", with reference.py for {name}" for name in names)
+    return "the ONNX model in ONNX Runtime, unoptimized" + "".join(f", with reference.py for {name}" for name in names)
 
 
 def open_original(path: Path, operators: Sequence[Operator] = ()) -> IsolatedOnnx:

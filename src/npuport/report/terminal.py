@@ -62,16 +62,16 @@ def parity_lines(parity: Parity) -> Iterator[str]:
             yield f"  With {arm.engine}, on {arm.comparison.samples} of the samples:"
             yield from (f"  {line}" for line in _check_lines(arm.comparison, arm.drift, prefix))
         if graph.tail:
-            yield f"  {prefix}{tail_text(graph.tail)}"
+            yield f"  {prefix}{tail_text(graph.tail)}."
     if (task := parity.task) and task.samples:
         yield f"  The whole pipeline, on {task.samples} samples:"
         yield from (f"    {metric_text(metric)}" for metric in task.metrics)
         yield from (f"    Approximation: {each}" for each in task.approximations)
     unseen = f" ({evidence.held_out} kept out of the search)" if 0 < evidence.held_out < evidence.samples else ""
-    yield f"  Rests on {samples_text(evidence)}{unseen}, against {evidence.reference}"
+    yield f"  On {samples_text(evidence)}{unseen}, it was compared with {evidence.reference}."
     if not evidence.synthetic:
-        yield f"  {coverage_text(evidence.samples)}"
-    yield f"  Run on {evidence.engine}"
+        yield f"  {coverage_text(evidence.samples)}."
+    yield f"  It ran on {evidence.engine}."
     yield from (f"  Note: {warning}" for warning in parity.warnings if warning not in parity.headlines)
 
 
@@ -86,9 +86,10 @@ def samples_text(evidence: Evidence) -> str:
 def envelope_lines(envelope: Envelope | None, most: int) -> Iterator[str]:
     if not envelope:
         return
-    yield from (f"Checked for {name} {range_text(shown)}" for name, shown in list(envelope.inputs.items())[:most])
+    for name, shown in list(envelope.inputs.items())[:most]:
+        yield f"It was checked for {name} {range_text(shown)}."
     for size in envelope.sizes[:most]:
-        yield f"It follows the model's code where axis {size.axis} of {size.input} has sizes {size.text}"
+        yield f"It follows the model's code where axis {size.axis} of {size.input} has sizes {size.text}."
 
 
 def tail_text(tail: Tail) -> str:
@@ -150,9 +151,9 @@ def bundle_lines(manifest: Manifest, parity: Parity, plan: PlanFile) -> Iterator
                 yield f"  In C++, with plugins: {stages}"
         yield from envelope_lines(graph.envelope, MOST_PORTS)
         if graph.gated_in_parts:
-            yield "It selects with TopK, ArgMax or NMS, so the gate compares the scores first, and then the selection"
+            yield "It selects with TopK, ArgMax or NMS, so the gate compares the scores first, and then the selection."
         if graph.padding:
-            yield f"Lengths from {graph.padding.shortest} are padded up to the next bucket; the gate has passed on that"
+            yield f"Lengths from {graph.padding.shortest} are padded up to the next bucket. The gate covers that."
     yield from describe_image_input(manifest)
     for name, files in manifest.operators.items():
         yield f"Custom operator {name}: native code for the {files.device.upper()}, on {', '.join(files.libraries)}"
@@ -204,7 +205,7 @@ def layer_lines(graphs: Mapping[str, LayerErrors]) -> Iterator[str]:
         if worst := found.worst(WORST_LAYERS):
             yield "The layers that add most error:"
             yield from map(row, worst)
-        yield f"Run on {found.engine}"
+        yield f"It ran on {found.engine}."
         yield from (f"Note: {note}" for note in found.notes)
 
 

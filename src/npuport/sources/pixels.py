@@ -1,4 +1,4 @@
-"""`--input uint8`: puts the normalisation in front of a model, so that it takes RGB pixels in NHWC order."""
+"""`--input uint8`: puts the normalization in front of a model, so that it takes RGB pixels in NHWC order."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -77,7 +77,7 @@ def _to_pixels(values: Array, picture: PicturePreparation, name: str) -> Array:
     if pixels.min() < -1 or pixels.max() > 256 or (np.ptp(pixels) < 2 and np.abs(pixels - np.rint(pixels)).max() > 0.1):
         raise InputError(
             f"--input uint8 needs images, and {name} would have pixels from {pixels.min():.3g} to {pixels.max():.3g}.\n"
-            "  Give the --mean and --std with which it was normalised, or give image files as --samples."
+            "  Give the --mean and --std with which it was normalized, or give image files as --samples."
         )
     return np.rint(pixels[..., ::-1] if picture.bgr else pixels).clip(0, 255).astype(np.uint8, order="C")
 

@@ -19,7 +19,7 @@ def build(version: str, folder: Path) -> Path:
     log.warning(
         "Setting up Rockchip's compiler, %s %s, with a CPU build of torch and the libraries that it needs.\n"
         "  This happens once: about 400 MB to download and 1.4 GB in %s. Your own environment is not changed.\n"
-        "  The toolkit is proprietary and is not part of npuport. You use it under Rockchip's licence:\n"
+        "  The toolkit is proprietary and is not part of npuport. You use it under Rockchip's license:\n"
         "  https://github.com/airockchip/rknn-toolkit2/blob/master/LICENSE",
         PACKAGE,
         version,

@@ -28,4 +28,4 @@ def _rewrite(b: Builder, node: ir.Node) -> list[ir.Value]:
     return results[: len(node.outputs)]
 
 
-RULE = Rule("batch_statistics", "normalised by the batch's own statistics", ("BatchNormalization",), _check, _rewrite)
+RULE = Rule("batch_statistics", "normalized by the batch's own statistics", ("BatchNormalization",), _check, _rewrite)

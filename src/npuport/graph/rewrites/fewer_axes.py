@@ -1,4 +1,4 @@
-"""f(x) = Reshape(f(Reshape(x, 4 axes))), where neighbouring axes that f treats alike are merged"""
+"""f(x) = Reshape(f(Reshape(x, 4 axes))), where neighboring axes that f treats alike are merged"""
 
 import itertools
 from collections.abc import Hashable, Sequence
