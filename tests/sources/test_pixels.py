@@ -68,7 +68,7 @@ def test_without_the_flag_the_summary_suggests_it(write_model, tmp_path):
     takes, advice = describe_image_input(done.manifest)
     assert (
         takes
-        == '"x" takes float32 BGR images of 16×12 in NCHW, stretched to that size, as (pixel - 100,120,140) / 50,60,70'
+        == '"x" takes float32 BGR images of 16×12 in NCHW, stretched to that size, as (pixel - 100,120,140) / 50,60,70.'
     )
     assert "--input uint8" in advice
     assert done.manifest.format_version == 1
