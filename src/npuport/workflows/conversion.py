@@ -5,7 +5,7 @@ import logging
 import math
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -202,7 +202,7 @@ class _Attempt:
             or (PYTORCH if eager else describe_onnx((s.path for s in made), self._options.operators)),
             framework=spec.framework if eager else "onnxruntime",
         )
-        warnings = [*spec.warnings, *self._notes, *(w for ported in self._ported.values() for w in ported.warnings)]
+        warnings = [*spec.warnings, *self._notes, *_list_graph_warnings(self._ported)]
         warnings += self._reporter.warnings
         if failure or not held_out:
             warnings.append(
@@ -286,6 +286,13 @@ def _end_early(spec: ModelSpec, outputs: Sequence[str] | None, asked: bool) -> M
     if spec.task_outputs:
         return spec
     return replace(spec, judge=not_judged("The task's own gate has not run, because --outputs changes the model."))
+
+
+def _list_graph_warnings(graphs: Mapping[str, PortedGraph]) -> Iterator[str]:
+    """A warning that does not hold for every graph names those for which it does."""
+    for warning in dict.fromkeys(warning for graph in graphs.values() for warning in graph.warnings):
+        names = [name for name, graph in graphs.items() if warning in graph.warnings]
+        yield warning if len(names) == len(graphs) else f"For {', '.join(names)}: {warning}"
 
 
 def _name_operators(options: ConvertOptions) -> tuple[str, ...]:

@@ -71,6 +71,11 @@ def test_the_detector_keeps_float32_weights_and_auto_keeps_floats(bundle, networ
     assert {graph.precision for graph in spec.graphs.values()} == {"fp16"} and "stays in floats" in spec.warnings[0]
 
 
+def test_a_warning_names_its_graph(bundle):
+    warnings = json.loads((bundle / "parity.json").read_text())["warnings"]
+    assert [each.partition(":")[0] for each in warnings if "may vary" in each] == ["For detector", "For recognizer"]
+
+
 def test_the_gate_fails_other_characters(bundle, pages, monkeypatch):
     assert npuport.verify(bundle, pages / "a.png").verdict == "pass"
     right = npuport.ocr

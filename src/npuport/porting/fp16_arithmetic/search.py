@@ -119,7 +119,7 @@ class _Search:
         self._unmeasured = self._steering[:MOST_MEASURED_CASES]
         if self._verified.deployment.plan.int8:
             in_float32 = self._measure().choose_float32(aim)
-        problem = "the model has no layer that ncnn computes in fp16"
+        problem = "each one must stay in float32, or has no fp16 kernel in ncnn"
         for trials_left in reversed(range(MOST_TRIALS)):
             deployment = context.deploy(self._candidates.plan(in_float32))
             result = self._try(deployment) if uses_fp16_arithmetic(deployment) else None
