@@ -76,6 +76,11 @@ def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
 
 
+def find_sole_reader(value: ir.Value) -> ir.Node | None:
+    """The node that reads a value, if it does so once and nothing else needs that value."""
+    return value.consumers()[0] if len(value.uses()) == 1 and not value.is_graph_output() else None
+
+
 def bodies(node: ir.Node) -> list[ir.Graph]:
     """The graphs inside a control-flow node."""
     return [found.value for found in node.attributes.values() if found.type == ir.AttributeType.GRAPH]

@@ -17,7 +17,7 @@ from npuport.graph.ir.affine import per_channel
 from npuport.graph.ir.builder import Builder
 from npuport.graph.ir.cleanup import tidy
 from npuport.graph.ir.editing import replace, set_input
-from npuport.graph.ir.values import attribute, constant, dtype, operand, shape
+from npuport.graph.ir.values import attribute, constant, dtype, find_sole_reader, operand, shape
 
 # Added to the diagonal of the inputs' covariance, so that few samples do not lead to large corrections.
 DAMPING = 0.01
@@ -56,8 +56,7 @@ def layer_of(node: ir.Node) -> WeightedLayer:
     rows, given = weights.reshape(len(weights), -1), constant(operand(node, 2))
     bias = np.zeros(len(rows)) if given is None else given.astype(np.float64)
     folded, value = [], node.outputs[0]
-    while len(value.uses()) == 1 and not value.is_graph_output():
-        reader = value.consumers()[0]
+    while reader := find_sole_reader(value):
         if (affine := per_channel(reader, value)) is None:
             break
         rows, bias = rows * np.reshape(affine[0], (-1, 1)), bias * affine[0] + affine[1]

@@ -9,7 +9,7 @@ from npuport.arrays import Array
 from npuport.graph.cost import multiplies
 from npuport.graph.ir.builder import Builder
 from npuport.graph.ir.cut import ancestors
-from npuport.graph.ir.values import attribute, constant, is_constant, operand, shape
+from npuport.graph.ir.values import attribute, constant, find_sole_reader, is_constant, made_by, operand, shape
 from npuport.graph.rewrites.forms import fixed, list_taps, not_fixed_float
 from npuport.graph.rewrites.rule import Rule
 
@@ -28,8 +28,7 @@ class _Affine(NamedTuple):
 
 def _find_maker(value: ir.Value | None, op_type: str) -> ir.Node | None:
     """The node that makes a tensor which has only one reader."""
-    node = value.producer() if value and len(value.uses()) == 1 and not value.is_graph_output() else None
-    return node if node and node.op_type == op_type and not node.domain else None
+    return made_by(value, op_type) if value and find_sole_reader(value) else None
 
 
 def _split_constant(value: ir.Value | None, op_type: str) -> tuple[ir.Value, Array] | None:

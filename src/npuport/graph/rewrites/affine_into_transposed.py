@@ -6,13 +6,9 @@ import onnx_ir as ir
 from npuport.arrays import Array
 from npuport.graph.ir.affine import per_channel
 from npuport.graph.ir.builder import Builder
-from npuport.graph.ir.values import attribute, constant, is_constant, operand
+from npuport.graph.ir.values import attribute, constant, find_sole_reader, is_constant, operand
 from npuport.graph.rewrites.forms import fixed, not_fixed_float
 from npuport.graph.rewrites.rule import Rule
-
-
-def _find_sole_reader(value: ir.Value) -> ir.Node | None:
-    return value.consumers()[0] if len(value.uses()) == 1 and not value.is_graph_output() else None
 
 
 def _find_layer(node: ir.Node) -> tuple[ir.Node, Array, Array] | None:
@@ -20,7 +16,7 @@ def _find_layer(node: ir.Node) -> tuple[ir.Node, Array, Array] | None:
     scale, offset = np.ones(1), np.zeros(1)
     while node.op_type != "ConvTranspose":
         value = next((each for each in node.inputs if each and not is_constant(each)), None)
-        maker = value.producer() if value and _find_sole_reader(value) else None
+        maker = value.producer() if value and find_sole_reader(value) else None
         if not value or not maker or not (affine := per_channel(node, value)):
             return None
         node, scale, offset = maker, scale * affine[0], scale * affine[1] + offset
@@ -32,7 +28,7 @@ def _check(node: ir.Node) -> str | None:
         return reason
     if not (found := _find_layer(node)):
         return "it does not only scale or shift the result of a ConvTranspose"
-    if (reader := _find_sole_reader(node.outputs[0])) and per_channel(reader, node.outputs[0]):
+    if (reader := find_sole_reader(node.outputs[0])) and per_channel(reader, node.outputs[0]):
         return "another scale or offset follows it"
     return None if all(is_constant(value) for value in found[0].inputs[1:] if value) else "the weights are computed"
 

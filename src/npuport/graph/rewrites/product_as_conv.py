@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from npuport.arrays import Array
 from npuport.graph.ir.builder import Builder
-from npuport.graph.ir.values import attribute, constant, dtype, is_constant, operand, shape
+from npuport.graph.ir.values import attribute, constant, dtype, find_sole_reader, is_constant, operand, shape
 from npuport.graph.rewrites.rule import Rule
 
 
@@ -30,7 +30,7 @@ def _biased(node: ir.Node) -> tuple[ir.Node, Array | None] | None:
         return None
     for value, other in (node.inputs, node.inputs[::-1]):
         product = value.producer() if value is not None else None
-        if value is None or product is None or len(value.uses()) > 1 or value.is_graph_output():
+        if value is None or product is None or not find_sole_reader(value):
             continue
         if _is_product(product) and _is_bias(other, product) and shape(value) == shape(node.outputs[0]):
             return product, constant(other)

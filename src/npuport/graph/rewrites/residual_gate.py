@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from npuport.graph.ir.builder import Builder
-from npuport.graph.ir.values import shape
+from npuport.graph.ir.values import find_sole_reader, shape
 from npuport.graph.rewrites.forms import not_fixed_float
 from npuport.graph.rewrites.rule import Rule
 
@@ -18,7 +18,7 @@ def _find_operands(node: ir.Node) -> tuple[ir.Value, ir.Value] | None:
         maker = product.producer() if product else None
         if x and product and maker and maker.op_type == "Mul" and x in maker.inputs:
             gate = maker.inputs[maker.inputs[0] is x]
-            return (x, gate) if gate and len(product.uses()) == 1 and not product.is_graph_output() else None
+            return (x, gate) if gate and find_sole_reader(product) else None
     return None
 
 
